@@ -1,0 +1,1 @@
+"""Questions asked of a TraceData. Each answer is a frozen dataclass; nothing here formats."""

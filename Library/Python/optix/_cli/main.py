@@ -1,0 +1,79 @@
+"""Parses the command line, and turns errors into one line and an exit status."""
+
+from __future__ import annotations
+
+import argparse
+import importlib
+import os
+import sys
+from collections.abc import Sequence
+from typing import NoReturn
+
+from optix._errors import OptixError
+
+# A command's module has ``EXAMPLE``, ``configure(parser)`` and ``run(args) -> int``. Only the
+# module of the command given is imported.
+COMMANDS = {
+    "run": "record a program, then print where its time went",
+    "report": "summarise a capture, a trace, a compiler report or a folder of ranks",
+    "explain": "say why the slow calls of one span were slow",
+    "export": "convert to another format, picked by the output's ending",
+    "view": "open the timeline in Perfetto",
+    "compare": "check that one function is faster than another, and still right",
+    "diff": "compare two recordings name by name",
+    "doctor": "say what works here, and how to mend the rest",
+    "cmake-dir": "print the folder of the XSigma CMake package",
+}
+
+
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        raise OptixError(f"{message}; see '{self.prog} --help'")
+
+
+def build_parser(commands: Sequence[str] = tuple(COMMANDS)) -> argparse.ArgumentParser:
+    """The parser, with the arguments of ``commands`` filled in."""
+    from optix import __version__
+
+    parser = _Parser(prog="optix", description="Record, read and explain profiles.")
+    parser.add_argument("--version", action="version", version=f"optix {__version__}")
+    subparsers = parser.add_subparsers(dest="command", metavar="COMMAND", required=True)
+    for name, job in COMMANDS.items():
+        subparser = subparsers.add_parser(
+            name,
+            help=job,
+            description=f"{job[0].upper()}{job[1:]}.",
+            formatter_class=argparse.RawDescriptionHelpFormatter,
+            allow_abbrev=False,  # an abbreviation would break when a later flag shares its prefix
+        )
+        if name in commands:
+            module = importlib.import_module(f"optix._cli.{name.replace('-', '_')}")
+            subparser.epilog = f"example:\n  {module.EXAMPLE}"
+            module.configure(subparser)
+            subparser.set_defaults(run=module.run)
+    return parser
+
+
+def _fail(message: str) -> int:
+    line = "".join(char if char.isprintable() else ascii(char)[1:-1] for char in message)
+    print(f"optix: {line}", file=sys.stderr)
+    return 2
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    argv = sys.argv[1:] if argv is None else argv
+    try:
+        args = build_parser(argv[:1]).parse_args(argv)
+        status: int = args.run(args)
+        sys.stdout.flush()
+    except OptixError as error:
+        return _fail(str(error))
+    except BrokenPipeError:
+        # The reader left, as `head` does. Python would complain again when it flushes at exit.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 0
+    except OSError as error:
+        return _fail(f"{error.filename}: {error.strerror}" if error.filename else str(error))
+    except KeyboardInterrupt:
+        return 130
+    return status

@@ -1,0 +1,1 @@
+"""Writers. A format is one module with ``write(data, path)``."""

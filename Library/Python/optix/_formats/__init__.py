@@ -1,0 +1,1 @@
+"""Readers. A format is one module that turns a file into a TraceData."""

@@ -1,0 +1,166 @@
+"""The per-event tables. Every field of a table is a column of the same length."""
+
+from __future__ import annotations
+
+import enum
+import json
+from dataclasses import dataclass, field, fields
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+Int64s = NDArray[np.int64]
+Int32s = NDArray[np.int32]
+Bytes = NDArray[np.uint8]
+Floats = NDArray[np.float64]
+
+
+class SpanFlag(enum.IntFlag):
+    """Bits of ``Spans.flags``; the values are shared with the C++ decoder and writer."""
+
+    OPEN = 1  # never closed: its duration runs to the last thing seen
+    WARMUP = 2  # left out of statistics
+    ASYNC = 4  # may overlap its neighbours, so it is nobody's parent or child
+
+
+class Stall(enum.IntEnum):
+    """Values of ``Stalls.cause``; they are part of the capture format."""
+
+    PREEMPTED = 0
+    BLOCKED = 1
+    PAGE_FAULTS = 2
+    GC = 3
+
+
+def _column(dtype: type[np.generic]) -> Any:
+    return field(default_factory=lambda: np.empty(0, dtype), metadata={"dtype": dtype})
+
+
+@dataclass(frozen=True, eq=False)
+class Table:
+    """Columns of equal length; the default is a table of no rows."""
+
+    @classmethod
+    def of(cls, **columns: ArrayLike) -> Self:
+        """Build a table, converting types. Columns left out are zero and cost no memory."""
+        arrays = {
+            column.name: np.ascontiguousarray(columns.pop(column.name), column.metadata["dtype"])
+            for column in fields(cls)
+            if column.name in columns
+        }
+        if columns:
+            raise TypeError(f"{cls.__name__} has no column {', '.join(columns)}")
+        rows = max(map(len, arrays.values()), default=0)
+        for column in fields(cls):
+            if column.name not in arrays:
+                arrays[column.name] = np.zeros(rows, column.metadata["dtype"])
+        return cls(**arrays)
+
+    def columns(self) -> dict[str, NDArray[Any]]:
+        return {column.name: getattr(self, column.name) for column in fields(self)}
+
+    def take(self, rows: NDArray[Any] | slice) -> Self:
+        """The rows picked by a mask, indices or a slice."""
+        return type(self)(**{name: values[rows] for name, values in self.columns().items()})
+
+    def __len__(self) -> int:
+        return len(getattr(self, fields(self)[0].name))
+
+
+@dataclass(frozen=True, eq=False)
+class Spans(Table):
+    """Everything with a duration, on the host or a device, in no promised order."""
+
+    start: Int64s = _column(np.int64)
+    duration: Int64s = _column(np.int64)
+    label: Int32s = _column(np.int32)
+    track: Int32s = _column(np.int32)
+    flags: Bytes = _column(np.uint8)
+    # Spans nest within one track and task. 0 is the thread itself; others are asyncio tasks.
+    task: Int32s = _column(np.int32)
+    # A launch call and the device work that it started share a value within a process; 0 is none.
+    correlation: Int64s = _column(np.int64)
+    args: Int32s = _column(np.int32)
+
+
+@dataclass(frozen=True, eq=False)
+class Marks(Table):
+    """Instants."""
+
+    time: Int64s = _column(np.int64)
+    label: Int32s = _column(np.int32)
+    track: Int32s = _column(np.int32)
+    args: Int32s = _column(np.int32)
+
+
+@dataclass(frozen=True, eq=False)
+class Counters(Table):
+    time: Int64s = _column(np.int64)
+    label: Int32s = _column(np.int32)
+    track: Int32s = _column(np.int32)
+    value: Floats = _column(np.float64)
+
+
+@dataclass(frozen=True, eq=False)
+class Steps(Table):
+    """Iterations, from ``optix.step()``: each runs from the previous call, or the start, to its own.
+
+    They are not spans. A foreign trace keeps its ``ProfilerStep#N`` slices as spans instead.
+    """
+
+    start: Int64s = _column(np.int64)
+    duration: Int64s = _column(np.int64)
+    number: Int64s = _column(np.int64)
+    track: Int32s = _column(np.int32)
+
+
+@dataclass(frozen=True, eq=False)
+class Flows(Table):
+    """Points of Chrome flow arrows. Launch arrows are not here: they follow from correlation."""
+
+    time: Int64s = _column(np.int64)
+    label: Int32s = _column(np.int32)
+    track: Int32s = _column(np.int32)
+    id: Int64s = _column(np.int64)
+    phase: Bytes = _column(np.uint8)  # ord("s"), ord("t") or ord("f")
+
+
+@dataclass(frozen=True, eq=False)
+class Stalls(Table):
+    """Time that a thread did not spend running its own code."""
+
+    start: Int64s = _column(np.int64)
+    duration: Int64s = _column(np.int64)
+    track: Int32s = _column(np.int32)
+    cause: Bytes = _column(np.uint8)
+    detail: Int64s = _column(np.int64)  # depends on the cause: a count of faults, a generation
+
+
+@dataclass(frozen=True, eq=False)
+class Samples(Table):
+    """Stack samples. ``stack`` indexes ``TraceData.stacks``; a format with no times has 0."""
+
+    time: Int64s = _column(np.int64)
+    track: Int32s = _column(np.int32)
+    stack: Int32s = _column(np.int32)
+    weight: Int64s = _column(np.int64)
+
+
+@dataclass(frozen=True, eq=False)
+class Arguments:
+    """JSON objects, as UTF-8 text end to end, that ``args`` columns index. Entry 0 is "none"."""
+
+    text: Bytes = field(default_factory=lambda: np.empty(0, np.uint8))
+    # Entry i is text[offsets[i]:offsets[i + 1]].
+    offsets: Int64s = field(default_factory=lambda: np.zeros(2, np.int64))
+
+    def __len__(self) -> int:
+        return len(self.offsets) - 1
+
+    def raw(self, index: int) -> bytes:
+        return self.text[self.offsets[index] : self.offsets[index + 1]].tobytes()
+
+    def __getitem__(self, index: int) -> dict[str, Any]:
+        values: dict[str, Any] = json.loads(self.raw(index) or b"{}")
+        return values

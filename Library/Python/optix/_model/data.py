@@ -1,0 +1,99 @@
+"""TraceData: what every reader yields and every analysis takes."""
+
+from __future__ import annotations
+
+import enum
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from optix._model.columns import (
+    Arguments,
+    Bytes,
+    Counters,
+    Flows,
+    Int32s,
+    Marks,
+    Samples,
+    Spans,
+    Stalls,
+    Steps,
+)
+from optix._model.nesting import parents_of
+from optix._model.profiles import CompileReport, Stacks
+
+
+class Kind(enum.IntEnum):
+    """What a span is, whatever its file called it. The values are part of the capture format."""
+
+    HOST = 0  # a user's annotation, a function, anything else on a thread
+    OPERATOR = 1  # a framework's operator
+    RUNTIME = 2  # a GPU runtime or driver call
+    KERNEL = 3
+    COPY = 4
+    MEMSET = 5
+    DEVICE_OTHER = 6  # on a device but not work: annotations, synchronisation
+
+
+@dataclass(frozen=True, slots=True)
+class Label:
+    """A distinct name and category. Bytes that are not UTF-8 appear as U+FFFD."""
+
+    name: str
+    category: str = ""
+    kind: Kind = Kind.HOST
+
+
+@dataclass(frozen=True, slots=True)
+class Process:
+    pid: int
+    name: str = ""
+    host: str = ""
+    rank: int | None = None
+    # JSON values by key: a capture's notes, or a Kineto file's deviceProperties and distributedInfo.
+    notes: Mapping[str, Any] = field(default_factory=dict)
+
+
+@dataclass(frozen=True, slots=True)
+class Track:
+    """A thread, or a device's stream (``device`` is set and ``tid`` is the stream)."""
+
+    process: int  # index into TraceData.processes; for a stream, the process that launches on it
+    tid: int
+    name: str = ""
+    device: int | None = None
+
+
+@dataclass(frozen=True, eq=False)
+class TraceData:
+    source: str = ""  # the path it was read from
+    processes: Sequence[Process] = ()
+    tracks: Sequence[Track] = ()
+    labels: Sequence[Label] = ()
+    arguments: Arguments = field(default_factory=Arguments)
+    spans: Spans = field(default_factory=Spans)
+    marks: Marks = field(default_factory=Marks)
+    counters: Counters = field(default_factory=Counters)
+    steps: Steps = field(default_factory=Steps)
+    flows: Flows = field(default_factory=Flows)
+    stalls: Stalls = field(default_factory=Stalls)
+    samples: Samples = field(default_factory=Samples)
+    stacks: Stacks = field(default_factory=Stacks)
+    compile: Sequence[CompileReport] = ()
+    lost: int = 0  # events known to be missing
+    truncated: bool = False  # the file was cut short or damaged
+    warnings: Sequence[str] = ()
+
+    @cached_property
+    def parents(self) -> Int32s:
+        """For each span, the innermost span that contains it on its track and task, or -1."""
+        return parents_of(self.spans)
+
+    @cached_property
+    def kinds(self) -> Bytes:
+        """Each span's ``Kind``."""
+        by_label = np.array([label.kind for label in self.labels], np.uint8)
+        return by_label[self.spans.label]

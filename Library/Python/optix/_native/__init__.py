@@ -1,0 +1,1 @@
+"""Compiled modules, one for each folder of Library/Python/native."""

@@ -1,0 +1,1 @@
+"""Recording: the session, and the features that it switches on."""

@@ -1,0 +1,1 @@
+"""Turns the results of analysis into terminal text and HTML."""

@@ -1,0 +1,47 @@
+"""What the benchmarks share. Each bench_*.py is a script that prints a table of its targets."""
+
+from __future__ import annotations
+
+import os
+import statistics
+import subprocess
+import sys
+import time
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+
+
+def interleaved(cases: Mapping[str, Callable[[], float]], rounds: int) -> dict[str, float]:
+    """Each case's median result. The cases take turns, so that drift touches all alike."""
+    results: dict[str, list[float]] = {name: [] for name in cases}
+    for _ in range(rounds):
+        for name, case in cases.items():
+            results[name].append(case())
+    return {name: statistics.median(values) for name, values in results.items()}
+
+
+@dataclass(frozen=True)
+class Usage:
+    seconds: float
+    peak_mb: float
+
+
+def measure(command: Sequence[str | os.PathLike[str]]) -> Usage:
+    """The wall time and peak resident memory of a command. The peak is at least this process's."""
+    began = time.perf_counter()
+    process = subprocess.Popen(command, stdout=subprocess.DEVNULL)
+    _, status, usage = os.wait4(process.pid, 0)
+    process.returncode = os.waitstatus_to_exitcode(status)
+    if process.returncode:
+        raise subprocess.CalledProcessError(process.returncode, command)
+    return Usage(time.perf_counter() - began, usage.ru_maxrss * 1024 / 1e6)
+
+
+def optix_command(*args: str | os.PathLike[str]) -> list[str | os.PathLike[str]]:
+    return [sys.executable, "-m", "optix", *args]
+
+
+def row(what: str, measured: str, target: str = "", met: bool | None = None) -> None:
+    """Print one line of results."""
+    verdict = "" if met is None else "met" if met else "MISSED"
+    print(f"{what:<46} {measured:<44} {target:<22} {verdict}".rstrip(), flush=True)

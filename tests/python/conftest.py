@@ -1,0 +1,64 @@
+import os
+import subprocess
+import sys
+import textwrap
+from pathlib import Path
+
+import pytest
+
+
+@pytest.fixture(scope="session")
+def data():
+    """The folder of real traces and compiler reports."""
+    folder = os.environ.get("OPTIX_TEST_DATA")
+    if not folder:
+        pytest.skip("OPTIX_TEST_DATA does not name the folder of real traces")
+    return Path(folder).resolve()
+
+
+@pytest.fixture
+def execute(tmp_path):
+    """Runs a command in the test's folder, and checks its exit status unless that is None."""
+
+    def run(*command, status=0, env=None, timeout=120, **options):
+        result = subprocess.run(
+            [str(part) for part in command],
+            cwd=tmp_path,
+            env={**os.environ, **{key: str(value) for key, value in (env or {}).items()}},
+            capture_output=True,
+            text=True,
+            errors="replace",
+            timeout=timeout,
+            check=False,
+            **options,
+        )
+        assert status is None or result.returncode == status, result.stdout + result.stderr
+        return result
+
+    return run
+
+
+@pytest.fixture
+def cli(execute):
+    """Runs the optix command."""
+    return lambda *args, **options: execute(sys.executable, "-m", "optix", *args, **options)
+
+
+@pytest.fixture
+def script(tmp_path):
+    """Saves source text as a script in the test's folder."""
+
+    def save(source, name="program.py"):
+        path = tmp_path / name
+        path.write_text(textwrap.dedent(source), encoding="utf-8")
+        return path
+
+    return save
+
+
+@pytest.fixture
+def python(execute, script):
+    """Runs source text in a fresh interpreter."""
+    return lambda source, *args, **options: execute(
+        sys.executable, script(source), *args, **options
+    )
