@@ -1,0 +1,66 @@
+"""Compile time, from kernel to stage to pass, and the functions behind what no pass explains."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from optix._analysis.samples import FunctionShare, NativeCall, native_calls, python_shares
+from optix._model.data import TraceData
+from optix._model.profiles import IR, CompileReport, Pass, Stage
+
+_PYTHON_FUNCTIONS = 10
+
+
+@dataclass(frozen=True, slots=True)
+class StageSummary:
+    name: str
+    total_ns: int
+    unattributed_ns: int
+    passes: Sequence[Pass]
+    ir: IR | None
+    samples: int
+    python: Sequence[FunctionShare]
+    native_calls: Sequence[NativeCall]
+
+
+@dataclass(frozen=True, slots=True)
+class CompileSummary:
+    title: str
+    total_ns: int
+    unattributed_ns: int
+    passes: Sequence[Pass]
+    stages: Sequence[StageSummary] = ()
+    finished: bool = True
+
+
+def summarize_compilation(data: TraceData) -> tuple[CompileSummary, ...]:
+    """A summary per report, in order. Reports can overlap in time, so there is no grand total."""
+    return tuple(
+        CompileSummary(
+            report.title,
+            report.total_ns,
+            report.unattributed_ns,
+            report.passes,
+            tuple(_summarize_stage(data, report, stage) for stage in report.stages),
+            report.finished,
+        )
+        for report in data.compile
+    )
+
+
+def _summarize_stage(data: TraceData, report: CompileReport, stage: Stage) -> StageSummary:
+    elapsed = data.samples.time - stage.start_ns
+    samples = data.samples.take(
+        (data.samples.track == report.track) & (elapsed >= 0) & (elapsed < stage.total_ns)
+    )
+    return StageSummary(
+        stage.name,
+        stage.total_ns,
+        stage.unattributed_ns,
+        stage.passes,
+        stage.ir,
+        int(samples.weight.sum()),
+        python_shares(data.stacks, samples)[:_PYTHON_FUNCTIONS],
+        native_calls(data.stacks, samples),
+    )

@@ -1,0 +1,205 @@
+"""Where the samples fell: by function, by call from Python into native code, and by span."""
+
+from __future__ import annotations
+
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from itertools import takewhile
+
+import numpy as np
+
+from optix._model.columns import Int32s, Int64s, Samples, SpanFlag
+from optix._model.data import TraceData
+from optix._model.profiles import FlatProfile, Frame, Stacks
+
+_FUNCTIONS_PER_GROUP = 10
+_NATIVE_CALLS = 10
+
+
+@dataclass(frozen=True, slots=True)
+class FunctionShare:
+    name: str
+    self: int
+    cumulative: int  # counts a sample once, however often the function is on its stack
+    file: str = ""
+    native: bool = False
+    calls: int | None = None  # known only to a profiler that counts calls
+
+
+@dataclass(frozen=True, slots=True)
+class NativeCall:
+    """A line of Python, and the native functions that ran under it."""
+
+    caller: str
+    file: str
+    line: int
+    samples: int
+    functions: Sequence[FunctionShare]
+
+
+@dataclass(frozen=True, slots=True)
+class SpanShare:
+    name: str
+    self: int  # samples that fell in no span inside this one
+    cumulative: int
+    functions: Sequence[FunctionShare]  # the hottest of the cumulative samples
+
+
+@dataclass(frozen=True, slots=True)
+class SampleSummary:
+    total: int = 0
+    functions: Sequence[FunctionShare] = ()  # all of them, by self and then cumulative
+    unit: str = "samples"  # or "ns" or "bytes", where the file counts those
+    native_calls: Sequence[NativeCall] = ()
+    spans: Sequence[SpanShare] = ()
+
+
+def summarize_samples(data: TraceData) -> SampleSummary:
+    stacks, samples = data.stacks, data.samples
+    if stacks.flat is not None:
+        return SampleSummary(stacks.flat.total, _flat_shares(stacks.flat), stacks.unit)
+    if not len(samples):
+        return SampleSummary()
+    return SampleSummary(
+        total=int(samples.weight.sum()),
+        functions=function_shares(stacks, samples),
+        unit=stacks.unit,
+        native_calls=native_calls(stacks, samples),
+        spans=_span_shares(data),
+    )
+
+
+def function_shares(stacks: Stacks, samples: Samples) -> tuple[FunctionShare, ...]:
+    tally = _Tally()
+    for stack, weight in _weights(samples):
+        tally.add(list(stacks.walk(stack)), weight)
+    return tally.shares()
+
+
+def python_shares(stacks: Stacks, samples: Samples) -> tuple[FunctionShare, ...]:
+    """Python functions alone, each charged with the native code that it called."""
+    tally = _Tally()
+    for stack, weight in _weights(samples):
+        tally.add([frame for frame in stacks.walk(stack) if not frame.native], weight)
+    return tally.shares()
+
+
+def native_calls(stacks: Stacks, samples: Samples) -> tuple[NativeCall, ...]:
+    """The lines of Python that spent most in native code."""
+    tallies: dict[Frame, _Tally] = defaultdict(_Tally)
+    for stack, weight in _weights(samples):
+        frames = list(stacks.walk(stack))
+        native = list(takewhile(lambda frame: frame.native, frames))
+        if 0 < len(native) < len(frames):
+            tallies[frames[len(native)]].add(native, weight)
+    hottest = sorted(tallies.items(), key=lambda item: -item[1].total)[:_NATIVE_CALLS]
+    return tuple(
+        NativeCall(site.name, site.file, site.line, tally.total, tally.shares())
+        for site, tally in hottest
+    )
+
+
+class _Tally:
+    """Sums by function: the lines of one function count as one."""
+
+    def __init__(self) -> None:
+        self.total = 0
+        self._self: Counter[tuple[str, str, bool]] = Counter()
+        self._cumulative: Counter[tuple[str, str, bool]] = Counter()
+
+    def add(self, innermost_first: Sequence[Frame], weight: int) -> None:
+        if not innermost_first:
+            return
+        functions = [(frame.name, frame.file, frame.native) for frame in innermost_first]
+        self.total += weight
+        self._self[functions[0]] += weight
+        for function in dict.fromkeys(functions):
+            self._cumulative[function] += weight
+
+    def shares(self) -> tuple[FunctionShare, ...]:
+        return _ranked(
+            [
+                FunctionShare(name, self._self[name, file, native], cumulative, file, native)
+                for (name, file, native), cumulative in self._cumulative.items()
+            ]
+        )
+
+
+def _ranked(shares: Sequence[FunctionShare]) -> tuple[FunctionShare, ...]:
+    # The sort is stable, so that of equals a callee stays ahead of its callers.
+    return tuple(sorted(shares, key=lambda share: (-share.self, -share.cumulative)))
+
+
+def _flat_shares(flat: FlatProfile) -> tuple[FunctionShare, ...]:
+    return _ranked(
+        [
+            FunctionShare(
+                row.frame.name,
+                row.self,
+                row.cumulative,
+                row.frame.file,
+                row.frame.native,
+                row.calls,
+            )
+            for row in flat.functions
+        ]
+    )
+
+
+def _weights(samples: Samples) -> Iterator[tuple[int, int]]:
+    """Each distinct stack with its total weight."""
+    stacks, inverse = np.unique(samples.stack, return_inverse=True)
+    sums = np.zeros(len(stacks), np.int64)
+    np.add.at(sums, inverse, samples.weight)
+    return zip(stacks.tolist(), sums.tolist(), strict=True)
+
+
+def _span_shares(data: TraceData) -> tuple[SpanShare, ...]:
+    if not len(data.spans):
+        return ()
+    innermost = _innermost_spans(data)
+    own: Counter[str] = Counter()
+    rows_by_name: dict[str, list[int]] = defaultdict(list)
+    for row in np.flatnonzero(innermost >= 0).tolist():
+        span, names = innermost[row], []
+        while span >= 0:
+            names.append(data.labels[data.spans.label[span]].name)
+            span = data.parents[span]
+        own[names[0]] += int(data.samples.weight[row])
+        for name in dict.fromkeys(names):
+            rows_by_name[name].append(row)
+    shares = []
+    for name, rows in rows_by_name.items():
+        inside = data.samples.take(np.array(rows))
+        hottest = function_shares(data.stacks, inside)[:_FUNCTIONS_PER_GROUP]
+        shares.append(SpanShare(name, own[name], int(inside.weight.sum()), hottest))
+    return tuple(sorted(shares, key=lambda share: (-share.cumulative, -share.self)))
+
+
+def _innermost_spans(data: TraceData) -> Int64s:
+    """For each sample, the innermost span open on its thread, or -1.
+
+    A span in an asyncio task stays open while other tasks run, so it claims no samples.
+    """
+    spans, samples = data.spans, data.samples
+    found = np.full(len(samples), -1, np.int64)
+    on_thread = (spans.task == 0) & ((spans.flags & SpanFlag.ASYNC) == 0)
+    for track in np.unique(samples.track):
+        candidates = np.flatnonzero(on_thread & (spans.track == track))
+        if not len(candidates):
+            continue
+        candidates = candidates[np.lexsort((-spans.duration[candidates], spans.start[candidates]))]
+        rows = np.flatnonzero(samples.track == track)
+        times = samples.time[rows]
+        latest = np.searchsorted(spans.start[candidates], times, side="right") - 1
+        started = np.where(latest >= 0, candidates[latest], -1)
+        found[rows] = _still_open(started, times, spans.start + spans.duration, data.parents)
+    return found
+
+
+def _still_open(spans: Int64s, times: Int64s, ends: Int64s, parents: Int32s) -> Int64s:
+    """Replace each span that had ended by its time with the nearest ancestor that had not."""
+    while (ended := (spans >= 0) & (ends[spans] <= times)).any():
+        spans[ended] = parents[spans[ended]]
+    return spans
