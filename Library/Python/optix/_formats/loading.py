@@ -2,25 +2,73 @@
 
 from __future__ import annotations
 
+import dataclasses
 import importlib.util
+import re
 from pathlib import Path
 
 from optix._errors import OptixError
-from optix._formats.source import Source
+from optix._formats.source import Progress, Source
 from optix._model.data import TraceData
 
 # Each module has ``recognises(source) -> bool`` and ``read(source) -> TraceData``. First match wins.
 FORMATS = ("capture", "nsight", "profiles", "chrome", "compiler_log")
 
+# What people mistake for a file that optix reads, by its first bytes.
+_NEAR_MISSES = (
+    (rb"PK\x03\x04", "a zip archive: unzip it first"),
+    (rb"(?s).{257}ustar", "a tar archive: unpack it first, with tar -xf"),
+    (rb"\x28\xb5\x2f\xfd", "compressed with zstd: run unzstd on it first"),
+    (rb"\xfd7zXZ\0", "compressed with xz: run unxz on it first"),
+    (rb"BZh[1-9]1AY", "compressed with bzip2: run bunzip2 on it first"),
+    (rb"\x1f\x8b", "compressed twice: run gunzip on it first"),
+    (rb"version https://git-lfs", "a Git LFS pointer: fetch the file with git lfs pull"),
+    (rb"(?i)\s*<(!doctype html|html)", "a web page: give the trace that it was made from"),
+    (
+        rb"(?s)\n.{1,16}/(host|device):",
+        "an XLA profile in protobuf: give the .trace.json.gz that is written beside it",
+    ),
+)
 
-def load_file(path: Path, *, arguments: bool = True) -> TraceData:
+
+def load_file(path: Path, *, arguments: bool = True, progress: Progress | None = None) -> TraceData:
     """Read one file. Without ``arguments`` a reader may leave the spans' arguments out."""
-    source = Source(path, arguments=arguments)
-    for name in FORMATS:
-        if importlib.util.find_spec(f"optix._formats.{name}") is None:
-            continue
-        reader = importlib.import_module(f"optix._formats.{name}")
-        if reader.recognises(source):
-            data: TraceData = reader.read(source)
-            return data
-    raise OptixError(f"{path} is not a capture, a trace or a compiler report that optix reads")
+    source = Source(path, arguments=arguments, progress=progress)
+    try:
+        data = _read(source)
+    except MemoryError:
+        raise OptixError(
+            f"{path} does not fit in memory: allow more, or record a shorter trace"
+        ) from None
+    if source.damage:
+        return dataclasses.replace(data, truncated=True, warnings=(source.damage, *data.warnings))
+    return data
+
+
+def _read(source: Source) -> TraceData:
+    if source.head:
+        for name in FORMATS:
+            if importlib.util.find_spec(f"optix._formats.{name}") is None:
+                continue
+            reader = importlib.import_module(f"optix._formats.{name}")
+            if reader.recognises(source):
+                data: TraceData = reader.read(source)
+                return data
+    raise OptixError(_why_unread(source))
+
+
+def _why_unread(source: Source) -> str:
+    path = source.path
+    for pattern, what in _NEAR_MISSES:
+        if re.match(pattern, source.head):
+            return f"{path} is {what}"
+    if source.damage:
+        return f"{path} holds nothing to read, because {source.damage}: copy or record it again"
+    if not source.head.strip():
+        return f"{path} is empty: check that the program that writes it has finished"
+    if path.suffix in (".pftrace", ".perfetto-trace"):
+        return f"{path} is a Perfetto trace in protobuf: convert it with traceconv json"
+    return (
+        f"{path} is not in a format that optix reads: give a capture, a Chrome or Kineto trace, "
+        "an Nsight Systems SQLite export, a profile or a compiler's timing report"
+    )
