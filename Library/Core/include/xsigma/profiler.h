@@ -1,0 +1,98 @@
+// The one header that users include: the probes, and the profiler that records them.
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <memory>
+#include <string>
+#include <string_view>
+#include <utility>
+#include <vector>
+
+#include <xsigma/export.h>
+#include <xsigma/probes.h>
+
+namespace xsigma {
+
+namespace detail {
+struct trace_data;
+}
+
+// True on success. On failure, message() names the cause and the fix.
+class status {
+public:
+    status() = default;
+    explicit status(std::string failure) : message_(std::move(failure)) {}
+
+    explicit operator bool() const noexcept { return message_.empty(); }
+    const std::string& message() const noexcept { return message_; }
+
+private:
+    std::string message_;
+};
+
+// A finished recording. It, and the text that it hands out, lives until the handler returns.
+class XSIGMA_API trace {
+public:
+    struct span {
+        std::string_view name;
+        std::string_view category;
+        std::int64_t start_ns;  // since the epoch
+        std::int64_t duration_ns;
+        std::int64_t pid;
+        std::int64_t tid;  // a thread, or a device's stream
+    };
+
+    trace(const detail::trace_data& data, const std::string& path) : data_(&data), path_(&path) {}
+
+    // The file that was written.
+    const std::string& path() const noexcept { return *path_; }
+    // The closed spans, of the host and of devices.
+    std::vector<span> spans() const;
+    // Writes Chrome JSON in Kineto's schema.
+    status save(const std::string& path) const;
+
+private:
+    const detail::trace_data* data_;
+    const std::string* path_;
+};
+
+struct profiler_options {
+    // NAME.json for Chrome JSON, NAME.optix for the capture itself, or a folder (the current one by
+    // default), which gets <host>_<pid>.<time>.pt.trace.json.
+    std::string output;
+    // auto, none, cpu, cuda, rocm or xpu.
+    std::string backend = "auto";
+    // The kinds of activity that the back end records; empty for its default.
+    std::vector<std::string> activities;
+    // Called by stop_profiling().
+    std::function<void(const trace&)> on_trace;
+};
+
+// Records the whole process; one recording runs at a time. All members are thread-safe.
+class XSIGMA_API kineto_profiler {
+public:
+    // Loads the back end ahead of the first recording. Optional, and may be repeated.
+    static status initialize(bool cpu_only = false);
+
+    // Null only when a back end that was asked for by name cannot be had; stderr says why.
+    static std::unique_ptr<kineto_profiler> create(profiler_options options = {});
+
+    status start_profiling();
+    status stop_profiling();
+
+    // Stops a recording that is still running.
+    ~kineto_profiler();
+    kineto_profiler(const kineto_profiler&) = delete;
+    kineto_profiler& operator=(const kineto_profiler&) = delete;
+
+private:
+    struct state;
+    explicit kineto_profiler(profiler_options options);
+    state* state_;
+};
+
+// Accepts on-demand trace requests from outside the process.
+XSIGMA_API status listen();
+
+}  // namespace xsigma

@@ -1,0 +1,147 @@
+// The capture format, which docs/capture-format.md describes. Numbers are little-endian.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+
+namespace xsigma::detail::format {
+
+using word = std::uint64_t;
+
+constexpr char magic[8] = {'\x89', 'O', 'P', 'T', 'I', 'X', '\r', '\n'};
+constexpr std::uint32_t version = 1;
+
+// The counter and the monotonic clock, read together.
+struct snapshot {
+    std::uint64_t ticks;
+    std::int64_t ns;
+    std::uint64_t check;
+
+    constexpr std::uint64_t expected_check() const noexcept {
+        return ~(ticks * 0x9E3779B97F4A7C15U + static_cast<std::uint64_t>(ns));
+    }
+};
+constexpr std::size_t snapshot_count = 128;
+
+enum header_flag : std::uint8_t {
+    closed = 1,    // the process finished its capture
+    run_over = 2,  // the recording ended, so the process's children are to stop as well
+};
+
+struct file_header {
+    char magic[8];
+    std::uint32_t version;
+    std::uint32_t size;  // of this header: the first chunk starts here
+    std::uint64_t run;   // shared by the processes of one run
+    std::int64_t pid;
+    std::int64_t epoch_offset_ns;  // added to the monotonic clock, gives the capture's times
+    std::int64_t start_ns;         // on the monotonic clock
+    // From here on, fields change during the recording.
+    std::uint64_t flags;
+    std::uint64_t length;  // the file is known to have reached this size
+    std::uint64_t lost;
+    std::uint64_t overwritten;  // events that a flight recorder gave up for newer ones
+    std::int64_t alive_ns;      // on the monotonic clock: when the process was last seen
+    std::uint64_t reserved[5];
+    snapshot snapshots[snapshot_count];  // in no order
+};
+static_assert(sizeof(file_header) == 3200);
+
+constexpr std::uint32_t chunk_magic = 0x6B6843A7;
+
+enum class chunk_type : std::uint16_t {
+    padding = 0,
+    names = 1,
+    note = 2,
+    events = 3,
+    live = 4,  // events that a thread was still adding to, so without a checksum
+};
+
+struct chunk_header {
+    std::uint32_t magic;
+    chunk_type type;
+    std::uint16_t size_check;  // tells a real header from data that looks like one
+    std::uint32_t size;        // in bytes, with this header
+    std::uint32_t used;        // words after this header that hold data
+    std::uint64_t serial;      // of an event chunk, unique within the process
+    std::int64_t tid;
+    std::uint64_t base;  // the ticks from which the first records count
+    std::uint64_t checksum;
+};
+static_assert(sizeof(chunk_header) == 48);
+
+constexpr std::uint16_t size_check(std::uint32_t size) noexcept {
+    return static_cast<std::uint16_t>((size * 0x9E3779B1U) >> 16);
+}
+
+constexpr chunk_header make_header(chunk_type type, std::size_t size, std::size_t used) noexcept {
+    const auto bytes = static_cast<std::uint32_t>(size);
+    return {chunk_magic, type, size_check(bytes), bytes, static_cast<std::uint32_t>(used), 0, 0,
+            0,           0};
+}
+
+// Fletcher's sum over words: it keeps up with the probes, and sees changed or moved words.
+inline std::uint64_t checksum(const chunk_header& header, const word* words) noexcept {
+    std::uint64_t sum = header.used + (static_cast<std::uint64_t>(header.type) << 32);
+    std::uint64_t weighted = 0;
+    const auto add = [&](word value) {
+        sum += value;
+        weighted += sum;
+    };
+    add(header.serial);
+    add(static_cast<word>(header.tid));
+    add(header.base);
+    for (std::uint32_t i = 0; i < header.used; ++i) add(words[i]);
+    return sum ^ (weighted << 29 | weighted >> 35);
+}
+
+constexpr std::size_t max_chunk_bytes = std::size_t{1} << 28;
+constexpr std::size_t event_chunk_bytes = 65536;
+constexpr std::uint32_t event_chunk_words =
+    (event_chunk_bytes - sizeof(chunk_header)) / sizeof(word);
+
+// A record's position is its chunk's serial times this, plus its index. An end names its begin by
+// position, so spans pair up however they interleave, even across threads.
+constexpr std::uint64_t positions_per_chunk = 8192;
+
+// A record's first word: 2 bits of tag, 22 of field, and 40 of ticks since the chunk's base.
+enum class tag : std::uint8_t {
+    begin = 1,     // field: the name
+    end = 2,       // field: how many positions back the begin is
+    extended = 3,  // field: 6 bits of record_type, and 16 for the number of words that follow
+};
+constexpr int field_bits = 22;
+constexpr int tick_bits = 40;
+
+constexpr word make_word(tag kind, std::uint64_t field, std::uint64_t ticks) noexcept {
+    return ticks << (2 + field_bits) | field << 2 | static_cast<word>(kind);
+}
+
+// Each is followed by the words listed. "text" is a length in bytes, then the bytes, padded.
+enum class record_type : std::uint8_t {
+    rebase = 1,         // ticks
+    task = 2,           // id: the spans that follow belong to this task; 0 is the thread itself
+    thread_name = 3,    // text
+    name = 4,           // kind, category text, name text: the next record's name, whose own is 0
+    arguments = 5,      // for each of the next record's: type, name text, value word or text
+    far_end = 6,        // position
+    mark = 7,           // name
+    counter = 8,        // name, value
+    step = 9,           // number
+    activity = 10,      // name, tid, device, start, duration (-1 for an instant), correlation
+    stall = 11,         // cause, tid, start, duration, detail
+    timed_counter = 12  // name, value, time
+};
+
+constexpr word make_extended(record_type type, std::uint64_t words, std::uint64_t ticks) noexcept {
+    return make_word(tag::extended, words << 6 | static_cast<word>(type), ticks);
+}
+
+// These mirror Kind, Stall and SpanFlag in optix._model.
+enum class span_kind : std::uint8_t { host, op, runtime, kernel, copy, memset, device_other };
+enum class stall_cause : std::uint8_t { preempted, blocked, page_faults, gc };
+enum span_flag : std::uint8_t { open = 1, warmup = 2, async = 4 };
+
+constexpr std::size_t max_names = std::size_t{1} << 17;
+
+}  // namespace xsigma::detail::format

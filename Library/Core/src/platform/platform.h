@@ -1,0 +1,115 @@
+// All that Core asks of the operating system. Paths are UTF-8 on Windows, and bytes elsewhere.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <string>
+#include <string_view>
+#include <system_error>
+
+#include <xsigma/export.h>
+
+namespace xsigma::detail::platform {
+
+XSIGMA_API std::int64_t process_id() noexcept;
+XSIGMA_API std::int64_t thread_id() noexcept;
+XSIGMA_API std::string host_name();
+std::string program_name();
+std::string thread_name();
+
+// CLOCK_MONOTONIC on Linux.
+XSIGMA_API std::int64_t monotonic_ns() noexcept;
+// Whether the CPU's counter runs at one rate, and agrees between cores.
+bool counter_is_invariant() noexcept;
+
+// Has `callback(value)` run when the calling thread exits, but not when the process does. Every
+// call must give the same callback.
+void at_thread_exit(void (*callback)(void*), void* value) noexcept;
+// Does nothing where there is no fork.
+void at_fork(void (*prepare)(), void (*parent)(), void (*child)()) noexcept;
+
+// Threads started while this lives never take one of the program's signals.
+class XSIGMA_API signals_blocked {
+public:
+    signals_blocked() noexcept;
+    ~signals_blocked();
+    signals_blocked(const signals_blocked&) = delete;
+    signals_blocked& operator=(const signals_blocked&) = delete;
+
+private:
+    [[maybe_unused]] alignas(8) unsigned char previous_[128] = {};
+};
+XSIGMA_API void name_this_thread(const char* name) noexcept;
+
+// Writes to standard error, unbuffered. A closed pipe raises no signal.
+void write_error(std::string_view text) noexcept;
+
+// Part of a file, mapped for writing. A forked child does not inherit it.
+class mapping {
+public:
+    mapping() = default;
+    mapping(void* base, std::size_t length, std::size_t skip) noexcept
+        : base_(base), length_(length), skip_(skip) {}
+    mapping(mapping&& other) noexcept { *this = std::move(other); }
+    mapping& operator=(mapping&& other) noexcept {
+        std::swap(base_, other.base_);
+        std::swap(length_, other.length_);
+        std::swap(skip_, other.skip_);
+        return *this;
+    }
+    ~mapping();
+
+    // Null if nothing is mapped.
+    void* data() const noexcept { return static_cast<char*>(base_) + skip_; }
+
+private:
+    void* base_ = nullptr;
+    std::size_t length_ = 0;
+    std::size_t skip_ = 0;  // from the aligned base to the offset that was asked for
+};
+
+// An open file, which others may read, rename and delete. Children do not inherit it.
+class XSIGMA_API file {
+public:
+    enum class mode : std::uint8_t { read, create };  // create fails if the file exists
+
+    file() = default;
+    ~file() { close(); }
+    file(const file&) = delete;
+    file& operator=(const file&) = delete;
+
+    std::error_code open(const std::string& path, mode how);
+    void close() noexcept;
+
+    std::uint64_t size() const noexcept;
+    // The number of bytes read, which is short only at the end of the file or on an error.
+    std::size_t read_at(std::uint64_t offset, void* data, std::size_t count) const noexcept;
+    // Writes all or fails. It raises no signal, whatever the limit on file sizes.
+    std::error_code write_at(std::uint64_t offset, const void* data, std::size_t count) noexcept;
+    void truncate(std::uint64_t size) noexcept;
+    // The range must have been written, so that using it needs no new disk space.
+    mapping map(std::uint64_t offset, std::size_t count) noexcept;
+
+    // An advisory lock that says "being recorded", and ends with the process.
+    void lock() noexcept;
+    void unlock() noexcept;
+    bool locked_by_another() const noexcept;
+
+private:
+    // Programs that close every descriptor may be given ours again, for a file of their own.
+    bool still_ours() const noexcept;
+    bool reopen_if_lost() noexcept;
+
+    std::intptr_t handle_ = -1;
+    std::string path_;
+    std::uint64_t device_ = 0;
+    std::uint64_t inode_ = 0;
+};
+
+// Libraries are never unloaded. On failure the result is null, and `error` says why.
+XSIGMA_API void* load_library(const std::string& path, std::string& error);
+XSIGMA_API void* find_symbol(void* library, const char* name) noexcept;
+// The folder that libxsigma was loaded from.
+XSIGMA_API std::string library_folder();
+
+}  // namespace xsigma::detail::platform

@@ -1,0 +1,86 @@
+// What the rest of XSigma and the Python modules record through. Everything here may be called on
+// any thread at any time, and does nothing when no recording is running.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <string_view>
+
+#include <xsigma/probes.h>
+
+#include "format/layout.h"
+
+namespace xsigma::detail {
+
+using format::span_kind;
+using format::stall_cause;
+
+// Kineto's category for a user's spans.
+constexpr std::string_view user_category = "user_annotation";
+
+// Longer names and texts are cut, and an event's arguments end where they pass this in all.
+constexpr std::size_t max_text_bytes = 16384;
+
+struct label {
+    std::string_view name;
+    std::string_view category = user_category;
+    span_kind kind = span_kind::host;
+};
+
+// A number for a label that lasts as long as the process, or 0 once the table is full. Only a
+// label's first use takes a lock. Calls that take a label intern it themselves, or else write it
+// out beside the event.
+XSIGMA_API std::uint32_t intern(const label& what) noexcept;
+
+// An argument of type json holds a valid JSON value; with no name, valid members ("a":1,"b":2).
+struct argument_list {
+    const argument* data = nullptr;
+    std::size_t size = 0;
+};
+
+// Names the task that the calling thread is in, 0 for none. It may call name_thread().
+using task_finder = std::uint64_t (*)() noexcept;
+
+// Spans on the calling thread, closed by end_span(). The first two are the tuned path, and need a
+// nonzero name from intern(). `context` is any value that changes when the thread's task does;
+// only then is `find` called.
+XSIGMA_API token begin_span(std::uint32_t name) noexcept;
+XSIGMA_API token begin_task_span(std::uint32_t name, const void* context,
+                                 task_finder find) noexcept;
+XSIGMA_API token begin_span(const label& what, argument_list args) noexcept;
+XSIGMA_API void enter_task(const void* context, task_finder find) noexcept;
+XSIGMA_API void name_thread(std::string_view name) noexcept;
+
+XSIGMA_API void record_mark(const label& what, argument_list args) noexcept;
+
+// The events below bring their own times, on the capture's clock: nanoseconds since the epoch, kept
+// as the monotonic clock plus an offset that is fixed when the recording starts. They never go to
+// ITT.
+XSIGMA_API std::int64_t epoch_offset_ns() noexcept;
+XSIGMA_API std::int64_t now_ns() noexcept;
+
+struct activity {
+    label what;
+    std::int64_t tid = 0;      // the operating system's id of a thread, or a device's stream
+    std::int64_t device = -1;  // -1 for the host
+    std::int64_t start_ns = 0;
+    std::int64_t duration_ns = 0;  // -1 makes it a mark
+    std::int64_t correlation = 0;
+    argument_list args;
+};
+XSIGMA_API void record_activity(const activity& event) noexcept;
+
+XSIGMA_API void record_stall(stall_cause cause, std::int64_t tid, std::int64_t start_ns,
+                             std::int64_t duration_ns, std::int64_t detail) noexcept;
+XSIGMA_API void record_counter_at(const label& what, double value, std::int64_t time_ns) noexcept;
+
+// Stores bytes under a key, at once. Keys may repeat. The last value of each key that is JSON
+// appears in Process.notes.
+XSIGMA_API void note(std::string_view key, std::string_view value) noexcept;
+
+// Prints to stderr once per process, and keeps the message in the capture for its reports.
+XSIGMA_API void warn(std::string_view message) noexcept;
+
+XSIGMA_API void count_lost(std::uint64_t events) noexcept;
+
+}  // namespace xsigma::detail

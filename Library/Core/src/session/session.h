@@ -1,0 +1,43 @@
+// The process's one recording.
+#pragma once
+
+#include <cstdint>
+#include <string>
+
+#include <xsigma/profiler.h>
+
+#include "session/source.h"
+
+namespace xsigma::detail {
+
+enum class outcome : std::uint8_t {
+    done,
+    refused,     // misuse, or a path that holds something else: the caller's error
+    unwritable,  // the program should go on without a recording
+};
+
+struct session_result {
+    outcome what = outcome::done;
+    std::string message;
+    std::string path;       // absolute; another than was asked for if that is being recorded to
+    std::uint64_t run = 0;  // identifies the recording to stop_session() and to children
+};
+
+// Makes way for a new run at `path` by removing the files of an earlier one. "{rank}", "{pid}" and
+// "{host}" in the path are filled in.
+XSIGMA_API session_result prepare_run(const std::string& path);
+
+// Starts a new run. A recording that the process inherited pauses until this one stops.
+XSIGMA_API session_result start_session(const std::string& path, const settings& options);
+
+// False if that run is not being recorded by this process.
+XSIGMA_API bool stop_session(std::uint64_t run);
+
+// Joins the run that the environment names now, and not at the first probe, with further
+// settings. Returns whether the process is recording for that run.
+XSIGMA_API bool join_inherited_run(const settings& extra);
+
+// The file that this process is recording to, or nothing.
+XSIGMA_API std::string capture_path();
+
+}  // namespace xsigma::detail

@@ -1,0 +1,97 @@
+"""Joins traces into one timeline."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any, TypeVar
+
+import numpy as np
+from numpy.typing import NDArray
+
+from optix._model.columns import Arguments, Table
+from optix._model.data import Label, Process, TraceData, Track
+from optix._model.profiles import Frame, Stacks
+
+_T = TypeVar("_T", bound=Table)
+
+# For each column that indexes another table: the new index of each old one.
+_Indices = dict[str, NDArray[Any]]
+
+
+def _join(tables: Sequence[_T], indices: Sequence[_Indices]) -> _T:
+    columns = {}
+    for name in tables[0].columns():
+        pieces = [getattr(table, name) for table in tables]
+        if name in indices[0]:
+            pieces = [new[name][piece] for new, piece in zip(indices, pieces, strict=True)]
+        columns[name] = np.concatenate(pieces)
+    return tables[0].of(**columns)
+
+
+def _join_arguments(parts: Sequence[Arguments]) -> Arguments:
+    starts = np.cumsum([0, *(len(part.text) for part in parts)])
+    ends = [part.offsets[2:] + start for part, start in zip(parts, starts, strict=False)]
+    return Arguments(
+        np.concatenate([part.text for part in parts]),
+        np.concatenate([np.zeros(2, np.int64), *ends]),
+    )
+
+
+def _join_stacks(parts: Sequence[Stacks]) -> Stacks:
+    frames: list[Frame] = []
+    frame, parent = [], []
+    count = 0
+    for part in parts:
+        frame.append(part.frame + len(frames))
+        parent.append(np.where(part.parent < 0, -1, part.parent + count))
+        frames += part.frames
+        count += len(part.frame)
+    return Stacks(frames, np.concatenate(frame), np.concatenate(parent))
+
+
+def merge(parts: Sequence[TraceData]) -> TraceData:
+    """Everything in ``parts``. Labels are shared; processes and tracks stay apart."""
+    if len(parts) <= 1:
+        return parts[0] if parts else TraceData()
+    labels: dict[Label, int] = {}
+    processes: list[Process] = []
+    tracks: list[Track] = []
+    indices: list[_Indices] = []
+    arguments = stacks = 0
+    for part in parts:
+        args = np.arange(len(part.arguments)) + arguments
+        args[0] = 0
+        indices.append(
+            {
+                "label": np.array(
+                    [labels.setdefault(label, len(labels)) for label in part.labels], np.int32
+                ),
+                # Samples from a format with no threads have track 0 and no tracks.
+                "track": np.arange(max(len(part.tracks), 1), dtype=np.int32) + len(tracks),
+                "stack": np.arange(len(part.stacks.frame), dtype=np.int32) + stacks,
+                "args": args.astype(np.int32),
+            }
+        )
+        tracks += [replace(track, process=track.process + len(processes)) for track in part.tracks]
+        processes += part.processes
+        arguments += len(part.arguments) - 1
+        stacks += len(part.stacks.frame)
+    tables: dict[str, Any] = {
+        name: _join([getattr(part, name) for part in parts], indices)
+        for name, value in vars(parts[0]).items()
+        if isinstance(value, Table)
+    }
+    return TraceData(
+        source=parts[0].source,
+        processes=processes,
+        tracks=tracks,
+        labels=list(labels),
+        arguments=_join_arguments([part.arguments for part in parts]),
+        stacks=_join_stacks([part.stacks for part in parts]),
+        compile=[report for part in parts for report in part.compile],
+        lost=sum(part.lost for part in parts),
+        truncated=any(part.truncated for part in parts),
+        warnings=[warning for part in parts for warning in part.warnings],
+        **tables,
+    )
