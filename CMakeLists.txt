@@ -1,0 +1,44 @@
+cmake_minimum_required(VERSION 3.25...4.1)
+
+file(STRINGS "${CMAKE_CURRENT_LIST_DIR}/VERSION" xsigma_version LIMIT_COUNT 1)
+set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS VERSION)
+project(
+    XSigma
+    VERSION ${xsigma_version}
+    DESCRIPTION "Cheap probes with Kineto and ITT back ends"
+    LANGUAGES C CXX
+)
+
+include(cmake/XSigmaOptions.cmake)
+include(cmake/XSigmaTargets.cmake)
+include(cmake/XSigmaSources.cmake)
+if(XSIGMA_SDIST)
+    xsigma_vendor_sources()
+    return()
+endif()
+xsigma_resolve_dependencies()
+include(cmake/XSigmaToolkits.cmake)
+
+find_package(Threads REQUIRED)
+if(XSIGMA_HAS_KINETO)
+    add_subdirectory(ThirdParty/fmt)
+    add_subdirectory(ThirdParty/kineto)
+endif()
+if(XSIGMA_HAS_ITTAPI)
+    add_subdirectory(ThirdParty/ittapi)
+endif()
+
+add_subdirectory(Library/Core)
+add_subdirectory(Library/Itt)
+if(XSIGMA_HAS_KINETO AND EXISTS "${PROJECT_SOURCE_DIR}/Library/Kineto/CMakeLists.txt")
+    add_subdirectory(Library/Kineto)
+endif()
+if(XSIGMA_WHEEL AND SKBUILD_PROJECT_NAME STREQUAL "optix")
+    add_subdirectory(Library/Python)
+endif()
+if(PROJECT_IS_TOP_LEVEL AND BUILD_TESTING)
+    enable_testing()
+    add_subdirectory(tests/cpp)
+endif()
+
+include(cmake/XSigmaSummary.cmake)

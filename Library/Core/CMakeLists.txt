@@ -1,0 +1,56 @@
+# libxsigma. Every .cpp under src belongs to it, but for those of another platform.
+
+file(GLOB_RECURSE sources CONFIGURE_DEPENDS src/*.cpp)
+if(WIN32)
+    list(FILTER sources EXCLUDE REGEX "_posix\\.cpp$")
+else()
+    list(FILTER sources EXCLUDE REGEX "_windows\\.cpp$")
+endif()
+if(NOT sources)
+    file(CONFIGURE OUTPUT empty.cpp CONTENT "")
+    set(sources "${CMAKE_CURRENT_BINARY_DIR}/empty.cpp")
+endif()
+
+add_library(xsigma SHARED ${sources})
+add_library(XSigma::Core ALIAS xsigma)
+set_target_properties(xsigma PROPERTIES EXPORT_NAME Core DEFINE_SYMBOL XSIGMA_BUILDING)
+target_compile_features(xsigma PUBLIC cxx_std_17)
+target_compile_definitions(
+    xsigma
+    PUBLIC ${XSIGMA_DEFINITIONS}
+    PRIVATE XSIGMA_VERSION="${PROJECT_VERSION}"
+)
+target_include_directories(
+    xsigma
+    PUBLIC
+        "$<BUILD_INTERFACE:${CMAKE_CURRENT_SOURCE_DIR}/include>"
+        "$<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>"
+    PRIVATE src
+)
+target_link_libraries(xsigma PUBLIC Threads::Threads PRIVATE ${CMAKE_DL_LIBS})
+xsigma_own_code(xsigma)
+
+# The namespace xsigma as it is mangled: functions and variables, qualified methods, type
+# information and thread-local wrappers, and the statics of inline functions with their guards.
+xsigma_export_only(
+    xsigma
+    "xsigma_*"
+    "_ZN6xsigma*"
+    "_ZN[KOR]6xsigma*"
+    "_ZNK[OR]6xsigma*"
+    "_ZT[HISVW]N6xsigma*"
+    "_ZZN6xsigma*"
+    "_ZGVN6xsigma*"
+    "_ZGVZN6xsigma*"
+)
+
+# What our own modules and tests link, to see the private headers too. It is never installed.
+add_library(xsigma_internal INTERFACE)
+target_link_libraries(xsigma_internal INTERFACE xsigma ${CMAKE_DL_LIBS})
+target_include_directories(xsigma_internal INTERFACE src)
+target_compile_definitions(xsigma_internal INTERFACE XSIGMA_VERSION="${PROJECT_VERSION}")
+
+xsigma_install_library(xsigma XSigma_core)
+if(XSIGMA_INSTALL AND EXISTS "${CMAKE_CURRENT_SOURCE_DIR}/include")
+    install(DIRECTORY include/xsigma TYPE INCLUDE COMPONENT core)
+endif()

@@ -1,0 +1,65 @@
+# The extension modules: each folder native/NAME becomes optix._native.NAME.
+
+find_package(Python 3.11 REQUIRED COMPONENTS Interpreter Development.Module)
+execute_process(
+    COMMAND "${Python_EXECUTABLE}" -m nanobind --cmake_dir
+    OUTPUT_VARIABLE nanobind_DIR
+    OUTPUT_STRIP_TRAILING_WHITESPACE
+)
+find_package(nanobind CONFIG REQUIRED)
+
+# These run on every event, so they use the CPython API directly.
+set(probe_modules probe functions)
+
+file(GLOB folders CONFIGURE_DEPENDS LIST_DIRECTORIES ON native/*)
+foreach(folder IN LISTS folders)
+    file(GLOB sources CONFIGURE_DEPENDS "${folder}/*.cpp")
+    if(NOT sources)
+        continue()
+    endif()
+    cmake_path(GET folder FILENAME name)
+    set(target optix_${name})
+
+    if(name IN_LIST probe_modules)
+        python_add_library(${target} MODULE WITH_SOABI ${sources})
+        if(NOT MSVC)
+            target_compile_options(
+                ${target}
+                PRIVATE $<$<NOT:$<CONFIG:Debug>>:-O3> $<$<PLATFORM_ID:Linux>:-fno-plt>
+            )
+        endif()
+    else()
+        nanobind_add_module(
+            ${target}
+            NB_STATIC
+            NB_SUPPRESS_WARNINGS
+            NOMINSIZE
+            NOSTRIP
+            PROTECT_STACK
+            NB_DOMAIN optix
+            ${sources}
+        )
+        xsigma_hide_path(${target} "${NB_DIR}" nanobind)
+    endif()
+
+    set_target_properties(
+        ${target}
+        PROPERTIES
+            OUTPUT_NAME ${name}
+            LIBRARY_OUTPUT_DIRECTORY "${CMAKE_CURRENT_BINARY_DIR}"
+            INSTALL_RPATH "${XSIGMA_ORIGIN}/../lib"
+    )
+    target_include_directories(${target} PRIVATE native)
+    target_link_libraries(${target} PRIVATE xsigma_internal)
+    xsigma_own_code(${target})
+    xsigma_hide_path(${target} "${Python_INCLUDE_DIRS}" python)
+    xsigma_export_only(${target} PyInit_${name})
+    install(TARGETS ${target} LIBRARY DESTINATION _native COMPONENT core)
+endforeach()
+
+if(TARGET nanobind-static-ps)
+    xsigma_hide_path(nanobind-static-ps "${NB_DIR}" nanobind)
+endif()
+
+file(CONFIGURE OUTPUT _version.py CONTENT "version = \"${PROJECT_VERSION}\"\n")
+install(FILES "${CMAKE_CURRENT_BINARY_DIR}/_version.py" DESTINATION . COMPONENT core)

@@ -1,0 +1,134 @@
+# Gets the third-party sources. xsigma_resolve_dependencies() sets:
+#   xsigma_{kineto,fmt,ittapi}_source   the root of each source tree
+#   xsigma_{kineto,fmt,ittapi}_origin   where it came from, or why there is none
+#   XSIGMA_HAS_KINETO, XSIGMA_HAS_ITTAPI
+#   XSIGMA_DEFINITIONS                  the XSIGMA_HAS_* macros that reach consumers
+# A folder of the user's is taken as it is. fetch_sources.py does the rest.
+
+foreach(name IN ITEMS KINETO FMT ITTAPI)
+    set(XSIGMA_${name}_SOURCE_DIR "" CACHE PATH "A source tree to use in place of the pinned one")
+endforeach()
+
+function(_xsigma_fetch name)
+    # Not FindPython, whose cached choice a parent project would inherit.
+    set(XSIGMA_PYTHON "${Python_EXECUTABLE}")
+    if(NOT XSIGMA_PYTHON)
+        unset(XSIGMA_PYTHON)
+        find_program(
+            XSIGMA_PYTHON
+            NAMES python3 python
+            NAMES_PER_DIR
+            NO_CACHE
+            NO_CMAKE_FIND_ROOT_PATH
+        )
+    endif()
+    set(source "")
+    if(XSIGMA_PYTHON)
+        set(pin "${PROJECT_SOURCE_DIR}/ThirdParty/${name}/pin.json")
+        set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS "${pin}")
+        list(APPEND ARGN --spare-cache "${PROJECT_BINARY_DIR}/sources")
+        if(XSIGMA_OFFLINE)
+            list(APPEND ARGN --offline)
+        endif()
+        execute_process(
+            COMMAND
+                "${XSIGMA_PYTHON}" "${PROJECT_SOURCE_DIR}/cmake/fetch_sources.py" "${pin}" ${ARGN}
+            RESULT_VARIABLE status
+            OUTPUT_VARIABLE answer
+            ERROR_VARIABLE problems
+            ERROR_STRIP_TRAILING_WHITESPACE
+        )
+        if(status EQUAL 0)
+            string(JSON source GET "${answer}" folder)
+            string(JSON origin GET "${answer}" origin)
+            if(problems)
+                message(WARNING "XSigma: getting ${name}:\n${problems}")
+            endif()
+        else()
+            set(origin "${problems}")
+        endif()
+    else()
+        set(origin "  fetching needs python3, which is not on the PATH")
+    endif()
+    return(PROPAGATE source origin)
+endfunction()
+
+function(_xsigma_find_source name landmark)
+    string(TOUPPER "XSIGMA_${name}_SOURCE_DIR" variable)
+    set(source "${${variable}}")
+    set(origin ${variable})
+    if(NOT source)
+        file(TO_CMAKE_PATH "$ENV{${variable}}" source)
+    endif()
+    file(GLOB dropped_in "${PROJECT_SOURCE_DIR}/ThirdParty/${name}/source/*")
+    if(NOT source AND dropped_in)
+        set(origin "ThirdParty/${name}/source")
+        set(source "${origin}")
+    endif()
+
+    if(source)
+        cmake_path(ABSOLUTE_PATH source BASE_DIRECTORY "${PROJECT_SOURCE_DIR}" NORMALIZE)
+        if(NOT EXISTS "${source}/${landmark}")
+            message(
+                FATAL_ERROR
+                "XSigma: ${origin} is ${source}, which has no ${landmark}. "
+                "It must be the root of the ${name} source tree."
+            )
+        endif()
+    else()
+        _xsigma_fetch(${name})
+    endif()
+
+    if(NOT source)
+        set(advice "Pass -D${variable}=<folder>, or put the tree in ThirdParty/${name}/source.")
+        if(XSIGMA_STRICT)
+            message(FATAL_ERROR "XSigma: cannot get the sources of ${name}:\n${origin}\n${advice}")
+        endif()
+        message(
+            WARNING
+            "XSigma: cannot get the sources of ${name}:\n${origin}\n"
+            "The build goes on without ${ARGN}; host spans still work. ${advice}"
+        )
+        set(origin "no ${name} sources")
+    endif()
+    set(xsigma_${name}_source "${source}" PARENT_SCOPE)
+    set(xsigma_${name}_origin "${origin}" PARENT_SCOPE)
+endfunction()
+
+macro(xsigma_resolve_dependencies)
+    set(XSIGMA_DEFINITIONS "")
+    set(XSIGMA_HAS_KINETO OFF)
+    set(XSIGMA_HAS_ITTAPI OFF)
+    set(xsigma_kineto_origin "XSIGMA_ENABLE_KINETO is OFF")
+    set(xsigma_ittapi_origin "XSIGMA_ENABLE_ITTAPI is OFF")
+
+    if(XSIGMA_ENABLE_KINETO)
+        _xsigma_find_source(kineto libkineto/libkineto_defs.bzl Kineto)
+        if(xsigma_kineto_source)
+            _xsigma_find_source(fmt include/fmt/format.h Kineto)
+            if(xsigma_fmt_source)
+                set(XSIGMA_HAS_KINETO ON)
+                list(APPEND XSIGMA_DEFINITIONS XSIGMA_HAS_KINETO=1)
+            else()
+                set(xsigma_kineto_origin "${xsigma_fmt_origin}")
+            endif()
+        endif()
+    endif()
+    if(XSIGMA_ENABLE_ITTAPI)
+        _xsigma_find_source(ittapi src/ittnotify/ittnotify_static.c ITT)
+        if(xsigma_ittapi_source)
+            set(XSIGMA_HAS_ITTAPI ON)
+            list(APPEND XSIGMA_DEFINITIONS XSIGMA_HAS_ITTAPI=1 XSIGMA_HAS_ITT=1)
+        endif()
+    endif()
+endmacro()
+
+# Copies the pinned sources to ThirdParty/*/vendored, from where the sdist takes them.
+function(xsigma_vendor_sources)
+    foreach(name IN ITEMS kineto fmt ittapi)
+        _xsigma_fetch(${name} --vendor)
+        if(NOT source)
+            message(FATAL_ERROR "XSigma: an sdist must hold the sources of ${name}:\n${origin}")
+        endif()
+    endforeach()
+endfunction()

@@ -1,0 +1,109 @@
+# Functions that give our targets their common properties, and XSIGMA_ORIGIN: the RPATH entry that
+# means "the folder of this file".
+
+if(APPLE)
+    set(XSIGMA_ORIGIN "@loader_path")
+else()
+    set(XSIGMA_ORIGIN "$ORIGIN")
+endif()
+
+# xsigma_hide_path(<target> <folder> <name>): __FILE__ says <name> in place of <folder>.
+function(xsigma_hide_path target folder name)
+    if(NOT MSVC)
+        target_compile_options(${target} PRIVATE "-fmacro-prefix-map=${folder}=${name}")
+    endif()
+endfunction()
+
+# xsigma_own_code(<target>): the warnings and platform settings for code that we wrote.
+function(xsigma_own_code target)
+    if(MSVC)
+        target_compile_options(${target} PRIVATE /W3 /utf-8 /EHsc)
+        target_compile_definitions(${target} PRIVATE _CRT_SECURE_NO_WARNINGS)
+    else()
+        target_compile_options(${target} PRIVATE -Wall -Wextra)
+    endif()
+    if(WIN32)
+        target_compile_definitions(${target} PRIVATE NOMINMAX WIN32_LEAN_AND_MEAN)
+    endif()
+    xsigma_hide_path(${target} "${PROJECT_SOURCE_DIR}" xsigma)
+endfunction()
+
+# xsigma_third_party_code(<target> <folder> <name>): no warnings, which nobody here could act on.
+function(xsigma_third_party_code target folder name)
+    target_compile_options(${target} PRIVATE $<IF:$<BOOL:${MSVC}>,/w,-w>)
+    set_target_properties(${target} PROPERTIES COMPILE_WARNING_AS_ERROR OFF)
+    xsigma_hide_path(${target} "${folder}" ${name})
+endfunction()
+
+# xsigma_export_only(<target> <symbol>...): hides every other symbol; a symbol may hold a `*`.
+# Hidden visibility alone leaks the standard library's templates. On Windows nothing is exported
+# unless the source says __declspec(dllexport).
+function(xsigma_export_only target)
+    set(list_file "${CMAKE_CURRENT_BINARY_DIR}/${target}.exports")
+    if(WIN32)
+        return()
+    elseif(APPLE)
+        list(TRANSFORM ARGN PREPEND "_" OUTPUT_VARIABLE symbols)
+        list(JOIN symbols "\n" content)
+        target_link_options(
+            ${target}
+            PRIVATE "LINKER:-exported_symbols_list,${list_file}" "LINKER:-dead_strip"
+        )
+    else()
+        set(content "{ global: ${ARGN}; local: *; };")
+        target_link_options(
+            ${target}
+            PRIVATE "LINKER:--version-script=${list_file}" "LINKER:--gc-sections"
+        )
+    endif()
+    file(CONFIGURE OUTPUT "${list_file}" CONTENT "${content}\n" @ONLY)
+    set_property(TARGET ${target} APPEND PROPERTY LINK_DEPENDS "${list_file}")
+endfunction()
+
+# xsigma_install_library(<target> <export set>): installs a library that consumers link.
+function(xsigma_install_library target export_set)
+    get_target_property(type ${target} TYPE)
+    # A wheel cannot hold links, so it would store a versioned library three times.
+    if(type STREQUAL "SHARED_LIBRARY" AND NOT XSIGMA_WHEEL)
+        set_target_properties(
+            ${target}
+            PROPERTIES
+                VERSION ${PROJECT_VERSION}
+                SOVERSION ${PROJECT_VERSION_MAJOR}.${PROJECT_VERSION_MINOR}
+        )
+    endif()
+    set_property(TARGET ${target} APPEND PROPERTY INSTALL_RPATH "${XSIGMA_ORIGIN}")
+    if(XSIGMA_INSTALL)
+        install(
+            TARGETS ${target}
+            EXPORT ${export_set}
+            RUNTIME COMPONENT core
+            LIBRARY COMPONENT core
+            ARCHIVE COMPONENT core
+        )
+    endif()
+endfunction()
+
+# xsigma_add_module(<name> SOURCES <file>... EXPORTS <symbol>... [COMPONENT <install component>]
+#                   [RPATH <folder relative to the module>...])
+# A module to load at run time: the file <name>.so (.dll on Windows), built and installed beside
+# libxsigma, which exports only the symbols given. The component is "core" unless given.
+function(xsigma_add_module name)
+    cmake_parse_arguments(PARSE_ARGV 1 arg "" "COMPONENT" "SOURCES;EXPORTS;RPATH")
+    if(NOT arg_COMPONENT)
+        set(arg_COMPONENT core)
+    endif()
+    list(TRANSFORM arg_RPATH PREPEND "${XSIGMA_ORIGIN}/")
+
+    add_library(${name} MODULE ${arg_SOURCES})
+    set_target_properties(${name} PROPERTIES PREFIX "" DEBUG_POSTFIX "")
+    set_property(TARGET ${name} APPEND PROPERTY INSTALL_RPATH "${XSIGMA_ORIGIN}" ${arg_RPATH})
+    xsigma_own_code(${name})
+    xsigma_export_only(${name} ${arg_EXPORTS})
+    if(XSIGMA_INSTALL)
+        install(
+            TARGETS ${name}
+            LIBRARY DESTINATION "${XSIGMA_MODULE_DIR}" COMPONENT ${arg_COMPONENT}
+        )
+    endif()
+endfunction()

@@ -1,0 +1,36 @@
+# Each test_NAME.cpp is a program and a test: exit status 0 passes and 77 skips. It runs in a folder
+# of its own. A subfolder with a CMakeLists.txt adds what needs more than that.
+
+# xsigma_add_test(<name> <source>...)
+function(xsigma_add_test name)
+    add_executable(${name} ${ARGN})
+    target_link_libraries(${name} PRIVATE xsigma_internal)
+    target_include_directories(${name} PRIVATE "${PROJECT_SOURCE_DIR}/tests/cpp")
+    xsigma_own_code(${name})
+    # A release build must not turn a test's assertions into nothing.
+    target_compile_options(${name} PRIVATE -UNDEBUG)
+    if(XSIGMA_HAS_ITTAPI)
+        target_compile_definitions(
+            ${name}
+            PRIVATE XSIGMA_REFERENCE_COLLECTOR="$<TARGET_FILE:xsigma_itt_reference_collector>"
+        )
+        add_dependencies(${name} xsigma_itt_reference_collector)
+    endif()
+
+    set(folder "${PROJECT_BINARY_DIR}/test-output/${name}")
+    file(MAKE_DIRECTORY "${folder}")
+    add_test(NAME ${name} COMMAND ${name} WORKING_DIRECTORY "${folder}")
+    set_tests_properties(${name} PROPERTIES TIMEOUT 300 SKIP_RETURN_CODE 77)
+endfunction()
+
+file(GLOB sources CONFIGURE_DEPENDS test_*.cpp)
+foreach(source IN LISTS sources)
+    cmake_path(GET source STEM name)
+    xsigma_add_test(${name} "${source}")
+endforeach()
+
+file(GLOB lists CONFIGURE_DEPENDS */CMakeLists.txt)
+foreach(list_file IN LISTS lists)
+    cmake_path(GET list_file PARENT_PATH folder)
+    add_subdirectory("${folder}")
+endforeach()
