@@ -28,6 +28,8 @@ target_include_directories(
     PRIVATE src
 )
 target_link_libraries(xsigma PUBLIC Threads::Threads PRIVATE ${CMAKE_DL_LIBS})
+# It has a thread and thread-local destructors, whose code a dlclose would take away.
+target_link_options(xsigma PRIVATE "$<$<PLATFORM_ID:Linux,FreeBSD>:LINKER:-z,nodelete>")
 xsigma_own_code(xsigma)
 
 # The namespace xsigma as it is mangled: functions and variables, qualified methods, type
