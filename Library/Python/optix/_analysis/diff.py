@@ -1,0 +1,281 @@
+"""Two recordings, name by name. docs/compare.md gives the method."""
+
+from __future__ import annotations
+
+import math
+import re
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
+from statistics import NormalDist
+from typing import Literal
+
+import numpy as np
+
+from optix._analysis.samples import summarize_samples
+from optix._analysis.student import critical_t
+from optix._model.columns import Floats, Int64s, SpanFlag
+from optix._model.data import TraceData
+
+CONFIDENCE = 0.99
+_BLOCKS = 16
+_MIN_CALLS = 5
+# Noise that one recording cannot show, because it shifts a whole run.
+_RUN_NOISE = math.log(1.02)
+_CALL_NOISE_NS = 50
+# The allowance for a name that was measured too rarely to show its own noise.
+_SINGLE_NOISE = math.log(1.10)
+_SINGLE_NOISE_NS = 500_000
+_SINGLE_NOISE_OF_WHOLE = 0.01
+_SAME = math.log(1.05)
+
+Kind = Literal["span", "step", "compile", "function"]
+Verdict = Literal["slower", "faster", "same", "inconclusive", "new", "gone"]
+Noise = Literal["measured", "assumed"]
+_Key = tuple[Kind, str, str]
+
+
+@dataclass(frozen=True)
+class Measure:
+    """One name in one recording, in its change's unit."""
+
+    value: float  # what is compared: a span's typical call, or else the total
+    total: int
+    calls: int | None
+
+
+@dataclass(frozen=True)
+class Change:
+    kind: Kind
+    name: str
+    category: str  # a span's category, a pass's report or a function's file
+    unit: str  # "ns", "samples" or "bytes"
+    verdict: Verdict  # "slower" and "faster" are beyond noise
+    before: Measure | None
+    after: Measure | None
+    ratio: float | None = None  # after over before; None if either is 0
+    interval: tuple[float, float | None] | None = None  # None above: no upper bound
+    noise: Noise | None = None
+
+    @property
+    def weight(self) -> float:
+        """How much the change amounts to over the second recording."""
+        if self.before is None or self.after is None:
+            return max(side.total for side in (self.before, self.after) if side)
+        calls = self.after.calls if self.kind in ("span", "step") else 1
+        return abs(self.after.value - self.before.value) * (calls or 1)
+
+
+@dataclass(frozen=True)
+class Diff:
+    before: str
+    after: str
+    confidence: float  # for all the names together
+    changes: tuple[Change, ...]  # every name: by verdict, then the weightiest first
+    warnings: tuple[str, ...]
+
+    def regressions(self, over: float) -> tuple[Change, ...]:
+        """What is slower beyond noise, and by more than the fraction ``over``."""
+        return tuple(
+            change
+            for change in self.changes
+            if change.verdict == "slower" and (change.ratio is None or change.ratio > 1 + over)
+        )
+
+
+@dataclass(frozen=True)
+class _Entry:
+    unit: str
+    total: int
+    calls: int | None
+    whole: int  # the recording or the report that it is a part of
+    blocks: Floats | None = None  # log mean durations of consecutive calls
+
+    @cached_property
+    def measure(self) -> Measure:
+        value = self.total if self.blocks is None else math.exp(_trimmed(self.blocks)[0])
+        return Measure(value if self.total else 0, self.total, self.calls)
+
+
+def diff(before: TraceData, after: TraceData) -> Diff:
+    old, new = dict(_entries(before)), dict(_entries(after))
+    warnings = [*_warnings(before), *_warnings(after)]
+    units = {entry.unit for key, entry in (*old.items(), *new.items()) if key[0] == "function"}
+    if len(units) > 1:
+        warnings.append("the two profiles count different units, so functions are left out")
+        old, new = ({k: v for k, v in side.items() if k[0] != "function"} for side in (old, new))
+    shared = old.keys() & new.keys()
+    # Among hundreds of names, some would otherwise look changed in every pair of runs.
+    alpha = (1 - CONFIDENCE) / max(len(shared), 1)
+    spread = _spread([(old[key], new[key]) for key in shared])
+    changes = [
+        _change(key, old[key], new[key], alpha, spread)
+        if key in shared
+        else Change(*key, old[key].unit, "gone", old[key].measure, None)
+        if key in old
+        else Change(*key, new[key].unit, "new", None, new[key].measure)
+        for key in {**old, **new}
+    ]
+    order = ("slower", "faster", "new", "gone", "inconclusive", "same")
+    changes.sort(key=lambda change: (order.index(change.verdict), change.unit, -change.weight))
+    return Diff(before.source, after.source, CONFIDENCE, tuple(changes), tuple(warnings))
+
+
+def _warnings(data: TraceData) -> Iterator[str]:
+    yield from (f"{data.source}: {warning}" for warning in data.warnings)
+    if data.truncated:
+        yield f"{data.source} is cut short"
+    if data.lost:
+        yield f"{data.source} lost {data.lost:,} events"
+    if still_open := np.count_nonzero(data.spans.flags & SpanFlag.OPEN):
+        yield f"{data.source}: {still_open:,} spans never closed, and are left out"
+
+
+def _entries(data: TraceData) -> Iterator[tuple[_Key, _Entry]]:
+    yield from _span_entries(data)
+    yield from _compile_entries(data)
+    profile = summarize_samples(data)
+    # A function's file name survives a move of the checkout, and its folder does not.
+    own: Counter[_Key] = Counter()
+    for function in profile.functions:
+        own["function", function.name, re.split(r"[/\\]", function.file)[-1]] += function.self
+    for key, total in own.items():
+        yield key, _Entry(profile.unit, total, None, profile.total)
+
+
+def _span_entries(data: TraceData) -> Iterator[tuple[_Key, _Entry]]:
+    spans, steps = data.spans, data.steps
+    if len(steps):
+        durations = steps.duration[np.argsort(steps.start, kind="stable")]
+        yield ("step", "step", ""), _timed(durations, int(durations.sum()))
+    rows = np.flatnonzero(spans.flags & (SpanFlag.OPEN | SpanFlag.WARMUP) == 0)
+    if not len(rows):
+        return
+    numbers: dict[_Key, int] = {}
+    by_label = [
+        numbers.setdefault(("span", _unnumbered(label.name), label.category), len(numbers))
+        for label in data.labels
+    ]
+    names, starts = np.array(by_label)[spans.label[rows]], spans.start[rows]
+    # The longest span stands for the whole: start-up and idle gaps say nothing of noise.
+    whole = int(spans.duration[rows].max())
+    durations = spans.duration[rows[np.lexsort((starts, names))]]
+    groups = np.split(durations, np.cumsum(np.bincount(names, minlength=len(numbers)))[:-1])
+    for key, group in zip(numbers, groups, strict=True):
+        if len(group):
+            yield key, _timed(group, whole)
+
+
+def _unnumbered(name: str) -> str:
+    return "ProfilerStep" if re.fullmatch(r"ProfilerStep#\d+", name) else name
+
+
+def _timed(durations: Int64s, whole: int) -> _Entry:
+    """Neighbouring calls share their noise, so blocks of them are the independent observations."""
+    calls = len(durations)
+    count = min(calls, _BLOCKS)
+    edges = np.arange(count + 1) * calls // count
+    means = np.add.reduceat(durations, edges[:-1], dtype=np.float64) / np.diff(edges)
+    return _Entry("ns", int(durations.sum()), calls, whole, np.log(np.maximum(means, 1)))
+
+
+def _compile_entries(data: TraceData) -> Iterator[tuple[_Key, _Entry]]:
+    """Reports of one title are summed."""
+    wall: Counter[_Key] = Counter()
+    calls: Counter[_Key] = Counter()
+    for report in data.compile:
+        rows = [("(total)", 1, report.total_ns)]
+        rows += [(f"(stage) {stage.name}", 1, stage.total_ns) for stage in report.stages]
+        rows += [(each.name, each.calls, each.wall_ns) for each in report.passes]
+        for name, count, ns in rows:
+            wall["compile", name, report.title] += max(ns, 0)
+            calls["compile", name, report.title] += count
+    for key, total in wall.items():
+        yield key, _Entry("ns", total, calls[key], wall["compile", "(total)", key[2]])
+
+
+def _trimmed(values: Floats) -> tuple[float, float, int]:
+    """A trimmed mean, its variance and its degrees of freedom, as in Yuen's test.
+
+    Trimming keeps a cold first call or one long stall from hiding, or faking, a change.
+    """
+    ordered = np.sort(values)
+    cut = max(len(values) - 2, 0) // 6
+    kept = ordered[cut : len(values) - cut]
+    winsorized = np.clip(ordered, kept[0], kept[-1])
+    variance = winsorized.var() * len(values) / max(len(kept) * (len(kept) - 1), 1)
+    return float(kept.mean()), float(variance), len(kept) - 1
+
+
+def _shows_noise(old: _Entry, new: _Entry) -> bool:
+    return all(e.blocks is not None and (e.calls or 0) >= _MIN_CALLS for e in (old, new))
+
+
+def _spread(pairs: list[tuple[_Entry, _Entry]]) -> float:
+    """How far the larger of the rarely measured names scatter: the noise between these two runs."""
+    ratios = [
+        math.log(new.measure.value / old.measure.value)
+        for old, new in pairs
+        if old.unit == "ns"
+        and not _shows_noise(old, new)
+        and min(old.measure.value, new.measure.value) > _SINGLE_NOISE_NS
+    ]
+    if len(ratios) < 8:  # too few to tell noise from the changes being looked for
+        return 0.0
+    return 1.4826 * float(np.median(np.abs(ratios - np.median(ratios))))
+
+
+def _from_blocks(old: Floats, new: Floats, alpha: float, *, paired: bool) -> tuple[float, float]:
+    """The log ratio, and how far noise reaches from it."""
+    (before, variance_a, freedom_a), (after, variance_b, freedom_b) = _trimmed(old), _trimmed(new)
+    if paired:
+        # The same calls in the same order, most likely: pairing cancels their differing sizes.
+        change, variance, freedom = _trimmed(new - old)
+    else:
+        change, variance = after - before, variance_a + variance_b
+        freedom = min(freedom_a, freedom_b)
+    reach = critical_t(alpha, freedom) * math.sqrt(variance)
+    return change, reach + _RUN_NOISE + math.log1p(_CALL_NOISE_NS / math.exp(min(before, after)))
+
+
+def _change(key: _Key, old: _Entry, new: _Entry, alpha: float, spread: float) -> Change:
+    before, after = old.measure, new.measure
+    ratio = after.value / before.value if before.value and after.value else None
+    sigmas = -NormalDist().inv_cdf(alpha / 2)
+    noise: Noise = "measured"
+    high: float | None
+    if ratio and old.blocks is not None and new.blocks is not None and _shows_noise(old, new):
+        change, reach = _from_blocks(old.blocks, new.blocks, alpha, paired=old.calls == new.calls)
+        ratio, low, high = (math.exp(min(change + side * reach, 700)) for side in (0, -1, 1))
+    else:
+        if (
+            old.unit == "samples"
+        ):  # counts are Poisson, so their difference has their sum's variance
+            slack, factor = sigmas * math.sqrt(old.total + new.total + 1), math.exp(_RUN_NOISE)
+        else:
+            noise = "assumed"
+            least = _SINGLE_NOISE_NS if old.unit == "ns" else 0
+            slack = max(least, _SINGLE_NOISE_OF_WHOLE * old.whole)
+            if old.blocks is not None:  # the slack is for a whole recording, and these are per call
+                slack /= min(old.calls or 1, new.calls or 1)
+            factor = math.exp(max(_SINGLE_NOISE, sigmas * spread))
+        low = max(after.value - slack, 0) / max(before.value, 1) / factor
+        high = (after.value + slack) / before.value * factor if before.value else None
+    verdict: Verdict = "inconclusive"
+    if low > 1:
+        verdict = "slower"
+    elif high is not None and high < 1:
+        verdict = "faster"
+    elif _close(before.value, after.value) and _close(_mean(old), _mean(new)):
+        verdict = "same"
+    return Change(*key, old.unit, verdict, before, after, ratio, (low, high), noise)
+
+
+def _mean(entry: _Entry) -> float:
+    """Unlike the typical call, this holds the rare slow ones."""
+    return entry.total if entry.blocks is None else entry.total / (entry.calls or 1)
+
+
+def _close(before: float, after: float) -> bool:
+    return max(before, after) <= min(before, after) * math.exp(_SAME)

@@ -1,0 +1,1 @@
+"""optix.compare: is the candidate right, and is it faster? docs/compare.md gives the method."""

@@ -1,0 +1,224 @@
+"""Runs both sides on one input, and compares all that they did."""
+
+from __future__ import annotations
+
+import contextlib
+import inspect
+import io
+import itertools
+import tracemalloc
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from optix._compare import clock
+from optix._compare.arrays import EXACT, Difference, Tolerance, brief, is_array
+from optix._compare.copying import Copier, reachable
+from optix._compare.devices import Wait, waiter
+from optix._compare.equality import first_difference
+from optix._compare.result import Mismatch, Side, Stage
+from optix._errors import OptixError
+
+Function = Callable[..., Any]
+SIDES: tuple[Side, Side] = ("baseline", "candidate")
+FAILURES = (Exception, SystemExit)
+_MAX_ITEMS = 5_000_000
+_BASELINE_RETRIES = 16
+
+
+class Disagreement(Exception):
+    """Ends a comparison."""
+
+    def __init__(self, mismatch: Mismatch) -> None:
+        self.mismatch = mismatch
+
+
+@dataclass(frozen=True)
+class Rules:
+    tolerance: Tolerance
+    check: Callable[[Any, Any], object] | None
+    sync: Callable[[], object] | None
+
+
+@dataclass(frozen=True)
+class _Outcome:
+    result: object
+    error: BaseException | None
+    args: tuple[Any, ...]  # as the call left them
+
+
+def describe_error(error: BaseException) -> str:
+    return f"{type(error).__name__}({str(error)[:200]!r})"
+
+
+def _is_lazy(result: object) -> bool:
+    return isinstance(result, Iterator) and not isinstance(result, io.IOBase)
+
+
+def _drained(function: Function) -> Function:
+    """A generator has done none of its work until it is read."""
+    return lambda *args: list(function(*args))
+
+
+def _snapshot(value: object) -> object:
+    """A copy, unless none can be made or it would not pass for the original, as with a sentinel."""
+    try:
+        twin = Copier(value)()
+        return value if first_difference(value, twin, "", EXACT) else twin
+    except Exception:
+        return value
+
+
+def _has_own_allocator(values: object) -> bool:
+    return any(
+        hasattr(part, "__dlpack__") and is_array(part) and not isinstance(part, np.ndarray)
+        for part in reachable(values)
+    )
+
+
+@contextlib.contextmanager
+def _peak(peaks: dict[Side, int], side: Side) -> Iterator[None]:
+    tracing = tracemalloc.is_tracing()
+    if not tracing:
+        tracemalloc.start()
+    tracemalloc.reset_peak()
+    before = tracemalloc.get_traced_memory()[0]
+    try:
+        yield
+        peaks[side] = tracemalloc.get_traced_memory()[1] - before
+    finally:
+        if not tracing:
+            tracemalloc.stop()
+
+
+class Case:
+    """One input. ``check_first`` learns what timing needs to know about it."""
+
+    def __init__(
+        self, index: int, args: tuple[Any, ...], functions: dict[Side, Function], rules: Rules
+    ) -> None:
+        self.index = index
+        self.args = args
+        self._functions = functions
+        self._rules = rules
+        self._copier = Copier(args)
+        self._expected: _Outcome
+        self.timed = dict(functions)
+        self.waits: dict[Side, Wait] = {}
+        self.call_ns: dict[Side, int] = {}
+        self.peaks: dict[Side, int] = {}
+        self.copy_ns = 0
+        self.check_ns = 0  # what checking both sides once more would take
+        self.mutates = False
+
+    @property
+    def raises(self) -> BaseException | None:
+        return self._expected.error
+
+    def copy(self) -> tuple[Any, ...]:
+        try:
+            args: tuple[Any, ...] = self._copier()
+        except Exception as error:
+            raise OptixError(
+                f"cannot copy input {self.index} ({error}): pass plain data, "
+                "and bind what cannot be copied with functools.partial"
+            ) from error
+        return args
+
+    def check_first(self, deadline: int) -> None:
+        """Compare the baseline with itself, then the candidate with it."""
+        first = self._run("baseline")
+        # The result may be a buffer that the next call fills again.
+        self._expected = _Outcome(_snapshot(first.result), first.error, first.args)
+        self.mutates = self.changed(first.args)
+        self._check("before timing", deadline)
+
+    def check_again(self, deadline: int, *, memory: bool = False) -> None:
+        """Catch a side that worked at first. These calls are not timed, so can be traced."""
+        self._check("after timing", deadline, memory=memory)
+
+    def changed(self, args: tuple[Any, ...]) -> bool:
+        try:
+            return first_difference(self.args, args, "args", EXACT) is not None
+        except OptixError:
+            return True
+
+    def fail(self, side: Side, stage: Stage, found: Difference) -> Disagreement:
+        mismatch = Mismatch(side, self.index, stage, found.where, found.detail, found.error)
+        return Disagreement(mismatch)
+
+    def _check(self, stage: Stage, deadline: int, *, memory: bool = False) -> None:
+        began = clock.now()
+        self._check_baseline(stage, memory=memory)
+        outcome = self._run("candidate", memory=memory)
+        if found := self._difference(outcome):
+            # A baseline with few possible answers can agree with itself by luck.
+            for _ in range(_BASELINE_RETRIES):
+                if clock.now() + self.call_ns["baseline"] > began + (deadline - began) // 4:
+                    break
+                self._check_baseline(stage)
+            raise self.fail("candidate", stage, found)
+        self.mutates = self.mutates or self.changed(outcome.args)
+        self.check_ns = clock.now() - began
+
+    def _check_baseline(self, stage: Stage, *, memory: bool = False) -> None:
+        if found := self._difference(self._run("baseline", memory=memory)):
+            raise self.fail("baseline", stage, found)
+
+    def _run(self, side: Side, *, memory: bool = False) -> _Outcome:
+        began = clock.now()
+        args = self.copy()
+        copied = clock.now()
+        self.copy_ns = min(self.copy_ns or copied - began, copied - began)
+        result, error = None, None
+        try:
+            with _peak(self.peaks, side) if memory else contextlib.nullcontext():
+                result = self._functions[side](*args)
+                if _is_lazy(result):
+                    self.timed[side] = _drained(self._functions[side])
+                    result = list(itertools.islice(result, _MAX_ITEMS + 1))
+            self.waits[side] = waiter((args, result), self._rules.sync)
+            self.waits[side](result)
+        except FAILURES as raised:
+            error = raised
+        self.call_ns[side] = clock.now() - copied
+        if inspect.iscoroutine(result):
+            result.close()
+            raise OptixError(f"the {side} is async: pass lambda *args: asyncio.run(f(*args))")
+        drained = self.timed[side] is not self._functions[side]
+        if drained and isinstance(result, list) and len(result) > _MAX_ITEMS:
+            raise OptixError(f"the {side} yields over {_MAX_ITEMS:,} items: use a smaller input")
+        if memory and _has_own_allocator((args, result)):
+            self.peaks.pop(side, None)  # tracemalloc saw none of the tensors
+        return _Outcome(result, error, args)
+
+    def _difference(self, actual: _Outcome) -> Difference | None:
+        expected, rules = self._expected, self._rules
+        if type(expected.error) is not type(actual.error):
+            shown = [
+                brief(each.result) if each.error is None else f"raise {describe_error(each.error)}"
+                for each in (expected, actual)
+            ]
+            return Difference("exception", f"expected {shown[0]}, got {shown[1]}")
+        if rules.check is None or expected.error is not None:
+            found = first_difference(expected.result, actual.result, "result", rules.tolerance)
+        elif expected.result is None and actual.result is None:
+            return _ask(rules.check, expected.args, actual.args, "args")
+        else:
+            found = _ask(rules.check, expected.result, actual.result, "result")
+        return found or first_difference(expected.args, actual.args, "args", rules.tolerance)
+
+
+def _ask(
+    check: Callable[[Any, Any], object], expected: object, actual: object, where: str
+) -> Difference | None:
+    """The user's check may return a truth value, or assert and return nothing."""
+    try:
+        answer = check(_snapshot(expected), actual)  # a check may sort in place
+    except (AssertionError, ValueError) as error:  # NumPy raises the latter for unequal shapes
+        return Difference(where, f"check failed: {' '.join(str(error).split())[:500]}")
+    if answer is None or (answer.all() if hasattr(answer, "all") else answer):
+        return None
+    return Difference(where, f"check failed: expected {brief(expected)}, got {brief(actual)}")
