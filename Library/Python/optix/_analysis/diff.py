@@ -223,7 +223,7 @@ def _spread(pairs: list[tuple[_Entry, _Entry]]) -> float:
     ]
     if len(ratios) < 8:  # too few to tell noise from the changes being looked for
         return 0.0
-    return 1.4826 * float(np.median(np.abs(ratios - np.median(ratios))))
+    return 1.4826 * float(np.median(np.abs(np.subtract(ratios, np.median(ratios)))))
 
 
 def _from_blocks(old: Floats, new: Floats, alpha: float, *, paired: bool) -> tuple[float, float]:

@@ -95,13 +95,15 @@ def _limits(expected: NDArray[Any], dtype: str, tolerance: Tolerance) -> tuple[f
 
 
 def _distance(expected: NDArray[Any], actual: NDArray[Any]) -> NDArray[Any]:
+    distance: NDArray[Any]
     if expected.dtype.kind in "fc":
         wide = np.result_type(expected, np.float64)
-        distance: NDArray[Any] = np.abs(expected.astype(wide) - actual.astype(wide))
-        return distance
-    # Unsigned arithmetic is exact for every pair of 64-bit integers, where floats would round.
-    high, low = np.maximum(expected, actual), np.minimum(expected, actual)
-    return high.astype(np.uint64) - low.astype(np.uint64)
+        distance = np.abs(expected.astype(wide) - actual.astype(wide))
+    else:
+        # Unsigned arithmetic is exact for every pair of 64-bit integers, where floats would round.
+        high, low = np.maximum(expected, actual), np.minimum(expected, actual)
+        distance = high.astype(np.uint64) - low.astype(np.uint64)
+    return distance
 
 
 def compare_values(

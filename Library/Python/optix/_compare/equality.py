@@ -7,7 +7,7 @@ import io
 import numbers
 import sys
 from collections import OrderedDict, deque
-from collections.abc import Iterable, Iterator, Mapping, MappingView, Sequence, Set
+from collections.abc import Iterable, Iterator, Mapping, Sequence, Set, ValuesView
 from typing import Any
 
 import numpy as np
@@ -86,8 +86,8 @@ def _parts(expected: Any, actual: Any, where: str, tolerance: Tolerance) -> _Ste
         yield from _arrays(expected, actual, where, tolerance)
     elif type(expected) is not type(actual):
         yield _other_type(expected, actual, where)
-    elif isinstance(expected, Sequence | MappingView) and not isinstance(expected, range):
-        yield from _sequences(list(expected), list(actual), where, tolerance)  # type: ignore[call-overload]
+    elif isinstance(expected, Sequence | ValuesView) and not isinstance(expected, range):
+        yield from _sequences(list(expected), list(actual), where, tolerance)
     else:
         yield from _objects(expected, actual, where)
 
@@ -194,7 +194,7 @@ def _arrays(expected: Any, actual: Any, where: str, tolerance: Tolerance) -> _St
 
 def _objects(expected: Any, actual: Any, where: str) -> _Steps:
     """By the type's own ``==`` where that gives an answer, and otherwise by state."""
-    if type(expected).__eq__ is not object.__eq__:
+    if any("__eq__" in vars(base) for base in type(expected).__mro__[:-1]):
         try:
             if expected == actual:
                 return
