@@ -1,15 +1,50 @@
-"""What all terminal output shares: the console, and how times, sizes and names are written."""
+"""What all terminal output shares: the console, tables that fit it, and the progress bar."""
 
 from __future__ import annotations
 
+import io
+import os
+import sys
+import threading
 import unicodedata
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 
+from rich.cells import cell_len
 from rich.console import Console
+from rich.text import Text
+
+from optix._render.shorten import shorten_names
+
+_PIPE_WIDTH = 80
+_NARROWEST_NAME = 16
+_PROGRESS_AFTER_S = 1.0
+
+
+class _Console(Console):
+    def on_broken_pipe(self) -> None:
+        # rich would exit with status 1, which here means that a check failed.
+        raise BrokenPipeError
 
 
 def make_console(*, stderr: bool = False) -> Console:
     """A console that treats every string as text: no markup, emoji codes or highlighting."""
-    return Console(stderr=stderr, markup=False, emoji=False, highlight=False)
+    stream = sys.stderr if stderr else sys.stdout
+    if isinstance(stream, io.TextIOWrapper) and not stream.encoding.lower().startswith("utf"):
+        stream.reconfigure(errors="replace")
+    piped = not _is_terminal(stream) and not os.environ.get("COLUMNS")
+    return _Console(
+        stderr=stderr,
+        markup=False,
+        emoji=False,
+        highlight=False,
+        width=_PIPE_WIDTH if piped else None,
+        color_system=None if os.environ.get("NO_COLOR") else "auto",
+    )
+
+
+def _is_terminal(stream: object) -> bool:
+    return isinstance(stream, io.IOBase) and not stream.closed and stream.isatty()
 
 
 def printable(text: str) -> str:
@@ -20,3 +55,90 @@ def printable(text: str) -> str:
         char.encode("unicode_escape").decode() if unicodedata.category(char)[0] == "C" else char
         for char in text
     )
+
+
+def plural(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def print_heading(console: Console, text: str) -> None:
+    console.print(f"\n{printable(text)}", style="bold")
+
+
+def print_item(console: Console, text: str, *, lead: str = "- ", style: str = "") -> None:
+    """A paragraph whose later lines are indented as far as ``lead``."""
+    lines = Text(printable(text)).wrap(console, max(console.width - len(lead), _NARROWEST_NAME))
+    for index, line in enumerate(lines):
+        console.print((" " * len(lead) if index else lead) + line.plain.rstrip(), style=style)
+
+
+def print_table(
+    console: Console, header: str, names: Sequence[str], figures: Mapping[str, Sequence[str]]
+) -> None:
+    """A line for each name. Figures are never cut; names are shortened to fit, and kept apart.
+
+    Where even that is too wide, columns are left out from the right.
+    """
+    widths = {title: max(map(cell_len, [title, *cells])) + 2 for title, cells in figures.items()}
+    shown = [printable(name) for name in names]
+    longest = max(map(cell_len, [header, *shown]))
+    while len(widths) > 1 and console.width - sum(widths.values()) < min(longest, _NARROWEST_NAME):
+        widths.popitem()
+    room = max(console.width - sum(widths.values()), _NARROWEST_NAME)
+    shown = shorten_names(shown, room)
+    room = max(map(cell_len, [header, *shown]))
+
+    def line(name: str, cells: Sequence[str]) -> str:
+        padded = (
+            " " * (width - cell_len(cell)) + cell
+            for cell, width in zip(cells, widths.values(), strict=True)
+        )
+        return name + " " * (room - cell_len(name)) + "".join(padded)
+
+    console.print(line(header, list(widths)), style="dim", soft_wrap=True)
+    for row, name in enumerate(shown):
+        console.print(line(name, [figures[title][row] for title in widths]), soft_wrap=True)
+
+
+@contextmanager
+def progress(description: str) -> Iterator[Callable[[int, int], None]]:
+    """Show a bar on stderr once the block has run for a second, if stderr is a terminal.
+
+    Yields ``update(done, total)``. Until that is called, the bar only shows that work goes on.
+    """
+    state: list[int | None] = [0, None]
+    finished = threading.Event()
+
+    def update(done: int, total: int) -> None:
+        state[:] = done, total
+
+    def show() -> None:
+        if finished.wait(_PROGRESS_AFTER_S):
+            return
+        from rich import progress as bars
+
+        with bars.Progress(
+            bars.TextColumn("{task.description}", markup=False),
+            bars.BarColumn(),
+            bars.TaskProgressColumn(),
+            console=make_console(stderr=True),
+            transient=True,
+            auto_refresh=False,
+            redirect_stdout=False,
+            redirect_stderr=False,
+        ) as bar:
+            task = bar.add_task(shorten_names([printable(description)], 40)[0], total=None)
+            while not finished.is_set():
+                bar.update(task, completed=state[0], total=state[1], refresh=True)
+                finished.wait(0.1)
+
+    if not _is_terminal(sys.stderr):
+        yield update
+        return
+    thread = threading.Thread(target=show, name="optix progress", daemon=True)
+    thread.start()
+    try:
+        yield update
+    finally:
+        finished.set()
+        thread.join()

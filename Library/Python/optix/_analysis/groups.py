@@ -1,0 +1,79 @@
+"""Arithmetic on columns by group, exact in int64 and sparing with temporaries."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from optix._model.columns import Int64s
+
+Integers = NDArray[np.integer[Any]]
+Mask = NDArray[np.bool_]
+
+_BLOCK_ROWS = 1 << 18
+
+
+def blocks(rows: int) -> Iterator[slice]:
+    """Ranges of rows small enough that their temporaries cost nothing."""
+    return (slice(first, first + _BLOCK_ROWS) for first in range(0, rows, _BLOCK_ROWS))
+
+
+def sum_by(group: Integers, values: Integers, groups: int) -> Int64s:
+    totals = np.zeros(groups, np.int64)
+    np.add.at(totals, group, values)
+    return totals
+
+
+def rows_by(group: Integers) -> dict[int, Int64s]:
+    """The positions of each distinct value, in ascending order of both."""
+    if not len(group):
+        return {}
+    order = np.argsort(group, kind="stable")
+    ordered = group[order]
+    cuts = np.flatnonzero(ordered[1:] != ordered[:-1]) + 1
+    return dict(zip(ordered[np.r_[0, cuts]].tolist(), np.split(order, cuts), strict=True))
+
+
+def sort_within(group: Integers, values: Int64s) -> Int64s:
+    """``values``, none negative, ordered by group and then by size."""
+    if not len(values):
+        return values
+    bits = int(values.max()).bit_length()
+    if bits + int(group.max()).bit_length() > 63:
+        return values[np.lexsort((values, group))]
+    # Sorting one packed key in place is ten times faster than an indirect sort on two.
+    keys = group.astype(np.int64)
+    keys <<= bits
+    keys |= values
+    keys.sort()
+    keys &= (1 << bits) - 1
+    return keys
+
+
+def nearest_rank(count: Any, percent: int) -> Any:
+    """The position, from 0, of a percentile among ``count`` sorted values."""
+    return (count * percent + 99) // 100 - 1
+
+
+def percentile(values: Int64s, percent: int) -> int:
+    position = nearest_rank(len(values), percent)
+    return int(np.partition(values, position)[position])
+
+
+def union(start: Int64s, duration: Int64s) -> tuple[Int64s, Int64s]:
+    """The starts and ends of the disjoint intervals that cover the same time."""
+    if not len(start):
+        return start, start
+    starts, ends = np.sort(start), np.sort(start + duration)
+    # Sorted apart, the two still tell where coverage breaks: n have ended before number n+1 starts.
+    breaks = np.flatnonzero(starts[1:] > ends[:-1])
+    return starts[np.r_[0, breaks + 1]], ends[np.r_[breaks, len(ends) - 1]]
+
+
+def covered(start: Int64s, duration: Int64s) -> int:
+    """The length of the union of some intervals."""
+    starts, ends = union(start, duration)
+    return int((ends - starts).sum())

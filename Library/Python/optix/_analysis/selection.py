@@ -1,0 +1,98 @@
+"""Narrows a trace to a window of time and to some names."""
+
+from __future__ import annotations
+
+import re
+from dataclasses import dataclass, replace
+from typing import TypeVar
+
+import numpy as np
+
+from optix._analysis.groups import Mask
+from optix._analysis.spans import extent, labels_where
+from optix._errors import OptixError
+from optix._model.columns import Spans, Stalls, Steps
+from optix._model.data import TraceData
+
+_Intervals = TypeVar("_Intervals", Spans, Steps, Stalls)
+_NEVER = 2**63 - 1
+
+
+@dataclass(frozen=True, slots=True)
+class Selection:
+    start_ns: int | None = None  # both count from the origin
+    end_ns: int | None = None
+    match: str | None = None
+    origin_ns: int | None = None  # None is the start of the trace
+
+    def __post_init__(self) -> None:
+        if self.end_ns is not None and self.end_ns <= (self.start_ns or 0):
+            raise OptixError("--to must be later than --from; both count from the trace's start")
+        try:
+            re.compile(self.match or "")
+        except (re.error, RecursionError, OverflowError) as error:
+            raise OptixError(
+                f"--match {self.match!r} is not a regular expression ({error}); "
+                "put a backslash before a character that is meant literally"
+            ) from None
+
+    @property
+    def windowed(self) -> bool:
+        return self.start_ns is not None or self.end_ns is not None
+
+    def labels(self, data: TraceData) -> Mask | None:
+        """The labels that match, or None when all do."""
+        if not (text := self.match):
+            return None
+        search = re.compile(text).search
+        # A name pasted from a report matches itself, whatever brackets it holds.
+        return labels_where(data, lambda label: text in label.name or search(label.name))
+
+    def window(self, data: TraceData) -> TraceData:
+        """What happened in the window. A span that crosses one of its ends is cut there."""
+        if not self.windowed:
+            return data
+        origin = extent(data)[0] if self.origin_ns is None else self.origin_ns
+        low = min(origin + (self.start_ns or 0), _NEVER)
+        high = _NEVER if self.end_ns is None else min(origin + self.end_ns, _NEVER)
+        marks, counters, flows, samples = data.marks, data.counters, data.flows, data.samples
+        if samples.time.any():
+            samples = samples.take((samples.time >= low) & (samples.time < high))
+        return replace(
+            data,
+            spans=_cut(data.spans, low, high),
+            steps=_cut(data.steps, low, high),
+            stalls=_cut(data.stalls, low, high),
+            marks=marks.take((marks.time >= low) & (marks.time < high)),
+            counters=counters.take((counters.time >= low) & (counters.time < high)),
+            flows=flows.take((flows.time >= low) & (flows.time < high)),
+            samples=samples,
+        )
+
+    def cut(self, data: TraceData) -> TraceData:
+        """The window, holding only the events whose names match."""
+        data = self.window(data)
+        if (wanted := self.labels(data)) is None:
+            return data
+        return replace(
+            data,
+            spans=data.spans.take(wanted[data.spans.label]),
+            marks=data.marks.take(wanted[data.marks.label]),
+            counters=data.counters.take(wanted[data.counters.label]),
+            flows=data.flows.take(slice(0)),  # an arrow needs the spans at its ends
+        )
+
+
+EVERYTHING = Selection()
+
+
+def _cut(table: _Intervals, low: int, high: int) -> _Intervals:
+    table = table.take(
+        np.flatnonzero(
+            (table.start < high) & ((table.start + table.duration > low) | (table.start >= low))
+        )
+    )
+    start = np.maximum(table.start, low)
+    return replace(
+        table, start=start, duration=np.minimum(table.start + table.duration, high) - start
+    )

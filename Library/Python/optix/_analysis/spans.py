@@ -1,0 +1,102 @@
+"""Facts about each span that several analyses need."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable
+
+import numpy as np
+
+from optix._analysis.groups import Mask, blocks
+from optix._model.columns import Int64s, SpanFlag
+from optix._model.data import Kind, Label, TraceData
+
+DEVICE_WORK = frozenset({Kind.KERNEL, Kind.COPY, Kind.MEMSET})
+STEP_NAME = re.compile(r"ProfilerStep ?#(\d{1,18})")
+
+_WHOLE_TRACE_NAME = re.compile(r"PyTorch Profiler( \(\d+\))?")
+_UNSTAMPED_MARGIN_NS = 60 * 10**9
+
+
+def labels_where(data: TraceData, test: Callable[[Label], object]) -> Mask:
+    return np.fromiter(map(bool, map(test, data.labels)), np.bool_, len(data.labels))
+
+
+def on_device(label: Label) -> bool:
+    return label.kind >= Kind.KERNEL
+
+
+def is_wrapper(label: Label) -> bool:
+    """Whether a profiler put this span around a step or the whole trace: it explains nothing."""
+    return bool(STEP_NAME.fullmatch(label.name) or _WHOLE_TRACE_NAME.fullmatch(label.name))
+
+
+def counted(data: TraceData) -> Mask:
+    """The spans that statistics cover: closed, and past the warm-up."""
+    mask: Mask = (data.spans.flags & np.uint8(SpanFlag.OPEN | SpanFlag.WARMUP)) == 0
+    return mask
+
+
+def extent(data: TraceData) -> tuple[int, int]:
+    """The first and last moments of a trace.
+
+    Kineto stamps device work whose time it lost with 0. Work that far before anything on the
+    host does not count as the start.
+    """
+    spans, steps = data.spans, data.steps
+    moments = [data.marks.time, data.counters.time, steps.start, steps.start + steps.duration]
+    device_track = np.array([track.device is not None for track in data.tracks], np.bool_)
+    device_starts = []
+    last = []
+    for block in blocks(len(spans)):
+        start = spans.start[block]
+        last.append(int((start + spans.duration[block]).max()))
+        if device_track.any():
+            here = device_track[spans.track[block]]
+            device_starts.append(start[here])
+            start = start[~here]
+        moments.append(start)
+    first = [int(times.min()) for times in moments if len(times)]
+    last += [int(times.max()) for times in moments if len(times)]
+    floor = min(first) - _UNSTAMPED_MARGIN_NS if first else np.iinfo(np.int64).min
+    first += [int(times.min()) for start in device_starts if len(times := start[start >= floor])]
+    return (min(first), max(last)) if first else (0, 0)
+
+
+def self_times(data: TraceData) -> Int64s:
+    """Each span's duration, less the time that at least one of its children covers."""
+    spans, parents = data.spans, data.parents
+    children = np.flatnonzero(parents >= 0)
+    # A parent in the high half and a row in the low half: one sort brings siblings together.
+    for block in blocks(len(children)):
+        children[block] |= parents[children[block]].astype(np.int64) << 32
+    children.sort()
+    children &= 0xFFFFFFFF
+    if not _siblings_in_order(data, children):
+        children = children[np.lexsort((spans.start[children], parents[children]))]
+
+    own = spans.duration.copy()
+    previous_parent = previous_end = -1
+    for block in blocks(len(children)):
+        rows = children[block]
+        parent, start = parents[rows], spans.start[rows]
+        end = start + spans.duration[rows]
+        # No sibling contains another, so each can only add to what the one before it covered.
+        follows = parent == np.r_[previous_parent, parent[:-1]]
+        np.maximum(start, np.r_[previous_end, end[:-1]], out=start, where=follows)
+        np.subtract.at(own, parent, np.maximum(end - start, 0))
+        previous_parent, previous_end = int(parent[-1]), int(end[-1])
+    if any(track.device is not None for track in data.tracks):
+        # A kernel may run inside another's time on one stream, but is not called by it.
+        work = labels_where(data, lambda label: label.kind in DEVICE_WORK)[spans.label]
+        np.copyto(own, spans.duration, where=work)
+    return own
+
+
+def _siblings_in_order(data: TraceData, children: Int64s) -> bool:
+    for block in blocks(len(children)):
+        rows = children[block.start : block.stop + 1]
+        parent, start = data.parents[rows], data.spans.start[rows]
+        if ((parent[1:] == parent[:-1]) & (start[1:] < start[:-1])).any():
+            return False
+    return True

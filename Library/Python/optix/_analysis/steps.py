@@ -1,0 +1,63 @@
+"""Iterations: from ``optix.step()``, or from torch.profiler's ``ProfilerStep#N`` spans."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from optix._analysis.groups import percentile, sum_by
+from optix._analysis.spans import STEP_NAME, counted, on_device
+from optix._model.columns import Int64s, Steps
+from optix._model.data import TraceData
+
+_MOST_ROWS = 128
+
+
+@dataclass(frozen=True, slots=True)
+class StepRow:
+    """One step or, in a long run, the mean of ``count`` steps from ``number`` on."""
+
+    number: int
+    count: int
+    duration_ns: int
+
+
+@dataclass(frozen=True, slots=True)
+class StepTimes:
+    count: int
+    total_ns: int
+    p50_ns: int
+    p99_ns: int
+    max_ns: int
+
+
+def find_steps(data: TraceData) -> Steps:
+    if len(data.steps):
+        return data.steps
+    matches = (None if on_device(x) else STEP_NAME.fullmatch(x.name) for x in data.labels)
+    numbers = np.array([int(match[1]) if match else -1 for match in matches], np.int64)
+    if not (numbers >= 0).any():
+        return Steps()
+    spans = data.spans.take(np.flatnonzero((numbers >= 0)[data.spans.label] & counted(data)))
+    return Steps(spans.start, spans.duration, numbers[spans.label], spans.track)
+
+
+def step_times(duration: Int64s) -> StepTimes | None:
+    if not len(duration):
+        return None
+    p50, p99 = percentile(duration, 50), percentile(duration, 99)
+    return StepTimes(len(duration), int(duration.sum()), p50, p99, int(duration.max()))
+
+
+def step_rows(number: Int64s, duration: Int64s) -> tuple[StepRow, ...]:
+    """Steps in at most 128 rows. Rows span a power of two, so that those of ranks line up."""
+    distinct = np.unique(number)
+    shift = 0
+    while len(distinct) > _MOST_ROWS:
+        distinct = np.unique(distinct >> 1)
+        shift += 1
+    row = np.searchsorted(distinct, number >> shift)
+    counts = np.bincount(row, minlength=len(distinct))
+    means = sum_by(row, duration, len(distinct)) // counts
+    return tuple(map(StepRow, (distinct << shift).tolist(), counts.tolist(), means.tolist()))

@@ -1,0 +1,64 @@
+"""The input, and the flags that narrow it, as report, export and view share them."""
+
+from __future__ import annotations
+
+import argparse
+from collections.abc import Callable
+
+from optix._analysis.selection import EVERYTHING, Selection
+from optix._errors import OptixError, warn
+from optix._model.data import TraceData
+from optix._render.terminal import printable
+from optix._trace import existing, load_data
+from optix._units import parse_duration
+
+
+def add_input(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("path", metavar="PATH", help="a file, or a folder with one for each rank")
+    group = parser.add_argument_group("narrowing")
+    group.add_argument(
+        "--from",
+        dest="start",
+        metavar="TIME",
+        type=_time,
+        help="leave out what came earlier than this after the trace's start, as in 250ms or 1.5s",
+    )
+    group.add_argument(
+        "--to", dest="end", metavar="TIME", type=_time, help="leave out what came later"
+    )
+    group.add_argument(
+        "--match",
+        metavar="PATTERN",
+        help="keep the names that hold this text or regular expression",
+    )
+
+
+def _time(text: str) -> int:
+    try:
+        return 0 if text == "0" else parse_duration(text)
+    except OptixError as error:
+        raise argparse.ArgumentTypeError(str(error)) from None
+
+
+def selection_of(args: argparse.Namespace) -> Selection:
+    return Selection(args.start, args.end, args.match)
+
+
+def read_timeline(args: argparse.Namespace, progress: Callable[[int, int], None]) -> TraceData:
+    selection, path = selection_of(args), existing(args.path)
+    if path.is_dir():
+        from optix._job.folder import Job
+
+        data = Job(path, progress=progress).timeline(selection)
+    else:
+        data = selection.cut(load_data(path, progress=progress))
+    if selection != EVERYTHING and not any(
+        map(len, (data.spans, data.marks, data.counters, data.samples))
+    ):
+        raise OptixError(f"no event of {path} is left after --from, --to and --match; widen them")
+    return data
+
+
+def pass_on_warnings(data: TraceData) -> None:
+    for warning in data.warnings:
+        warn(printable(warning))

@@ -1,0 +1,61 @@
+"""``optix report``."""
+
+from __future__ import annotations
+
+import argparse
+import importlib
+from pathlib import Path
+
+from optix._analysis.summary import Summary, summarize
+from optix._cli.narrowing import add_input, selection_of
+from optix._export.formats import refuse_to_replace
+from optix._model.data import TraceData
+from optix._render.terminal import make_console, printable, progress
+from optix._trace import existing, load_data
+
+EXAMPLE = "optix report run.optix --from 2s --to 3s --match 'aten::'"
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    add_input(parser)
+    parser.add_argument("--json", action="store_true", help="print everything, as JSON")
+    parser.add_argument("--html", metavar="FILE", type=Path, help="also write a page with charts")
+    parser.add_argument(
+        "--scheduler", metavar="ADDRESS", help="read the files on the workers of this Dask cluster"
+    )
+
+
+def run(args: argparse.Namespace) -> int:
+    selection, path = selection_of(args), existing(args.path)
+    if args.html:
+        refuse_to_replace(args.path, args.html)
+    data = None
+    with progress(f"Reading {path}") as update:
+        if path.is_dir() or args.scheduler:
+            from optix._job.folder import Job
+
+            summary = Job(path, args.scheduler, update).summary(selection)
+        else:
+            data = load_data(path, arguments=False, progress=update)
+            summary = summarize(data, selection)
+        if args.html:
+            _write_page(summary, data and selection.cut(data), args.html)
+    if args.json:
+        from optix._render.json_text import print_json
+
+        print_json(summary)
+    else:
+        from optix._render.summary import print_summary
+
+        print_summary(summary, make_console())
+    if args.html:
+        make_console(stderr=True).print(f"wrote {printable(str(args.html))}", soft_wrap=True)
+    return 0
+
+
+def _write_page(summary: Summary, data: TraceData | None, path: Path) -> None:
+    from optix._export.text_file import writing_text
+
+    page = importlib.import_module("optix._render.html").report_page(summary, data)
+    with writing_text(path) as file:
+        file.write(page)

@@ -1,0 +1,102 @@
+"""Finds a job's files, and reads them all whatever is wrong with some."""
+
+from __future__ import annotations
+
+import importlib.util
+import re
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+from optix._analysis.selection import EVERYTHING, Selection
+from optix._analysis.summary import Summary
+from optix._errors import OptixError
+from optix._job import cluster, local, tasks
+from optix._job.tasks import Failure, T, Task
+from optix._job.totals import add_up
+from optix._model.data import TraceData
+from optix._model.merge import merge
+
+# TensorBoard keeps traces as deep as RUN/plugins/profile/TIME/.
+_DEEPEST = 4
+
+
+@dataclass
+class Job:
+    """The files of a folder, or one file that is to be read on a cluster."""
+
+    path: Path
+    scheduler: str | None = None
+    progress: Callable[[int, int], None] | None = None
+    _skipped: list[str] = field(default_factory=list, init=False)
+
+    def summary(self, selection: Selection = EVERYTHING) -> Summary:
+        selection = self._anchored(selection)
+        summary = add_up(str(self.path), self._each(tasks.part_of, selection), selection)
+        return replace(summary, warnings=(*self._skipped, *summary.warnings))
+
+    def timeline(self, selection: Selection = EVERYTHING) -> TraceData:
+        """All files on one timeline. Each is narrowed as it is read, to save memory."""
+        data = merge(list(self._each(tasks.events_of, self._anchored(selection))))
+        return replace(data, source=str(self.path), warnings=(*self._skipped, *data.warnings))
+
+    def _anchored(self, selection: Selection) -> Selection:
+        """``selection`` counting from the start of the job, which takes a pass to find."""
+        if not selection.windowed:
+            return selection
+        starts = (start for start in self._each(tasks.start_of, selection) if start is not None)
+        return replace(selection, origin_ns=min(starts, default=None))
+
+    def _each(self, work: Callable[[Path, Selection], T], selection: Selection) -> Iterator[T]:
+        """The results for the readable files nearest the top of the folder."""
+        reasons: list[str] = []
+        # A cluster's workers have working folders of their own.
+        for files in _levels(self.path.absolute() if self.scheduler else self.path):
+            todo = [Task(work, file, selection) for file in files]
+            results = cluster.run(todo, self.scheduler) if self.scheduler else local.run(todo)
+            self._skipped = []
+            for done, result in enumerate(results, start=1):
+                if self.progress:
+                    self.progress(done, len(todo))
+                if isinstance(result, Failure):
+                    reasons.append(result.reason)
+                    self._skipped.append(f"skipped {result.reason}")
+                else:
+                    yield result
+            if len(self._skipped) < len(todo):
+                return
+        if not reasons:
+            raise OptixError(f"{self.path} holds no files; give a folder of traces or captures")
+        where = "on the cluster's workers " if self.scheduler else ""
+        raise OptixError(f"nothing in {self.path} could be read {where}(first: {reasons[0]})")
+
+
+def _levels(path: Path) -> Iterator[Sequence[Path]]:
+    if not path.is_dir():
+        yield [path]
+        return
+    folders = [path]
+    for _ in range(_DEEPEST + 1):
+        entries = [entry for folder in folders for entry in _listing(folder, must=folder == path)]
+        # A dangling link stays in, so that the rank it stands for is reported.
+        files = [entry for entry in entries if entry.is_file() or not entry.exists()]
+        if files := [file for file in files if not _is_part_of_run(file)]:
+            yield files
+        folders = [entry for entry in entries if entry.is_dir() and not entry.is_symlink()]
+
+
+def _is_part_of_run(path: Path) -> bool:
+    if importlib.util.find_spec("optix._formats.capture") is None:
+        return False
+    return bool(importlib.import_module("optix._formats.capture").is_part_of_run(path))
+
+
+def _listing(folder: Path, *, must: bool) -> list[Path]:
+    try:
+        entries = [entry for entry in folder.iterdir() if not entry.name.startswith(".")]
+    except OSError:
+        if must:
+            raise
+        return []
+    # Numbers sort by value, so rank 10 follows rank 9.
+    return sorted(entries, key=lambda entry: re.sub(r"\d+", lambda m: m[0].zfill(20), entry.name))

@@ -1,0 +1,56 @@
+"""The work done for each file. It runs in this process, in a child, or on a cluster."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Generic, TypeVar
+
+from optix._analysis.names import merge_names
+from optix._analysis.selection import Selection
+from optix._analysis.spans import extent
+from optix._analysis.summary import Part, summarize_part
+from optix._errors import OptixError
+from optix._formats.loading import load_file
+from optix._model.data import TraceData
+
+T = TypeVar("T")
+
+
+@dataclass(frozen=True, slots=True)
+class Failure:
+    reason: str
+
+
+@dataclass(frozen=True)
+class Task(Generic[T]):
+    """One file's work. Calling it gives the result, or why there is none."""
+
+    work: Callable[[Path, Selection], T]
+    path: Path
+    selection: Selection
+
+    def __call__(self) -> T | Failure:
+        try:
+            return self.work(self.path, self.selection)
+        except OptixError as error:
+            return Failure(str(error))
+        except OSError as error:
+            return Failure(f"{self.path}: {error.strerror or error}")
+        except MemoryError:
+            return Failure(f"{self.path} does not fit in memory")
+
+
+def start_of(path: Path, _: Selection) -> int | None:
+    first, last = extent(load_file(path, arguments=False))
+    return first if first or last else None
+
+
+def part_of(path: Path, selection: Selection) -> Part:
+    part = summarize_part(load_file(path, arguments=False), selection, by_rank=True)
+    return Part(part.summary, merge_names([part.names]), part.ranks)
+
+
+def events_of(path: Path, selection: Selection) -> TraceData:
+    return selection.cut(load_file(path))

@@ -1,0 +1,96 @@
+"""Shortens names, C++ kernels' above all, so that different names still look different."""
+
+from __future__ import annotations
+
+import os
+import re
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+
+from rich.cells import cell_len
+
+_ELLIPSIS = "…"
+_NAMESPACE = re.compile(r"\(anonymous namespace\)::|\b[A-Za-z_]\w*::")
+_WORD = re.compile(r"[A-Za-z0-9]+")
+# Words in template arguments that name PyTorch's or CUTLASS's machinery, not the operation.
+_LAUNCHER = re.compile(
+    r"(?:\w*elementwise_kernel\w*|reduce_kernel|Kernel2?)<(?:\d+, ?)*(?:gpu_kernel_impl\w*<)?"
+)
+
+
+def shorten_names(names: Sequence[str], width: int) -> list[str]:
+    """Each name in at most ``width`` cells. Names that differ never come out the same."""
+    distinct = list(dict.fromkeys(names))
+    simple = {name: name if cell_len(name) <= width else _simplify(name) for name in distinct}
+    short = {name: _fit(simple[name], width) for name in distinct}
+    alike: dict[str, list[str]] = defaultdict(list)
+    for name in distinct:
+        alike[short[name]].append(name)
+    for group in alike.values():
+        if len(group) == 1:
+            continue
+        forms = Counter(simple[name] for name in group)
+        for name in group:
+            if cell_len(name) <= width:
+                continue
+            if forms[simple[name]] == 1:
+                text, others = simple[name], [form for form in forms if form != simple[name]]
+            else:
+                text, others = name, [o for o in group if o != name and simple[o] == simple[name]]
+            short[name] = _show_difference(simple[name], text, others, width)
+    taken = {name for name in distinct if short[name] == name}
+    for name in distinct:
+        base, number = short[name], 1
+        while short[name] != name and short[name] in taken:
+            number += 1
+            short[name] = f"{_head(base, width - len(str(number)) - 2)} #{number}"
+        taken.add(short[name])
+    return [short[name] for name in names]
+
+
+def _simplify(name: str) -> str:
+    """A C++ function without its return type, parameters and namespaces."""
+    if not (name.startswith("void ") or ("::" in name and "<" in name) or "*" in name):
+        return name
+    name = _NAMESPACE.sub("", name.removeprefix("void "))
+    if name.endswith(")"):
+        depth = 0
+        for index in range(len(name) - 1, 0, -1):
+            depth += (name[index] == ")") - (name[index] == "(")
+            if depth == 0:
+                name = name[:index]
+                break
+    if (launcher := _LAUNCHER.match(name)) and launcher.end() < len(name):
+        return _ELLIPSIS + name[launcher.end() :]
+    return name
+
+
+def _fit(text: str, width: int) -> str:
+    if cell_len(text) <= width:
+        return text
+    if "/" in text and "<" not in text.partition("/")[0]:
+        return _ELLIPSIS + _head(text[::-1], width - 1)[::-1]  # a path says most at its end
+    return _head(text, width - 1) + _ELLIPSIS
+
+
+def _show_difference(simple: str, text: str, others: Sequence[str], width: int) -> str:
+    """The start of ``simple``, then ``text`` from the word where it parts from its closest twin."""
+    at = max(len(os.path.commonprefix([text, other])) for other in others)  # noqa: RUF071
+    head = _head(simple, width * 2 // 5)
+    room = width - cell_len(head) - 1
+    word = max(
+        (m.start() for m in _WORD.finditer(text, max(at - room // 2, 0), at + 1)), default=at
+    )
+    if len(text) - word < room:
+        word = max(len(text) - room, 0)
+    tail = text[word:]
+    if cell_len(tail) > room:
+        tail = _head(tail, room - 1) + _ELLIPSIS
+    return head + _ELLIPSIS + tail
+
+
+def _head(text: str, width: int) -> str:
+    text = text[: max(width, 0)]
+    while text and cell_len(text) > width:
+        text = text[:-1]
+    return text

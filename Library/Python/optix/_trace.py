@@ -1,0 +1,121 @@
+"""``optix.load`` and the Trace that it returns."""
+
+from __future__ import annotations
+
+import importlib
+import os
+from collections.abc import Callable
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from optix._errors import OptixError
+from optix._model.data import TraceData
+
+if TYPE_CHECKING:
+    from optix._analysis.summary import Summary
+
+
+class Trace:
+    """A recording, another profiler's file, or a folder of ranks. Get one from ``optix.load``."""
+
+    __module__ = "optix"
+
+    def __init__(self, data: TraceData) -> None:
+        self._data = data
+
+    def summary(self) -> Summary:
+        """What ``optix report`` says, as a dataclass with the keys of its ``--json``."""
+        return self._summary
+
+    def explain(self, name: str) -> Any:
+        """Why the slow calls of one span were slow, with the keys of ``optix explain --json``."""
+        return importlib.import_module("optix._analysis.explain").explain(self._data, name)
+
+    def export(self, path: str | os.PathLike[str]) -> None:
+        """Write the trace in the format that the ending of ``path`` names, as ``optix export``."""
+        from optix._export.formats import writer_for
+
+        writer_for(path, self._data.source)(self._data)
+
+    def to_arrow(self, table: str = "spans") -> Any:
+        """A ``pyarrow.Table`` of the "spans", "marks", "counters" or "steps"."""
+        from optix._export.arrow import to_arrow
+
+        return to_arrow(self._data, table)
+
+    def __arrow_c_stream__(self, requested_schema: object = None) -> object:
+        """The spans, for any library that takes Arrow data."""
+        return self.to_arrow().__arrow_c_stream__(requested_schema)
+
+    def __repr__(self) -> str:
+        return f"<optix.Trace of {self._source!r}>"
+
+    def _repr_html_(self) -> str:
+        html = importlib.import_module("optix._render.html")
+        page: str = html.embed(html.report_page(self._summary, self._events_at_hand))
+        return page
+
+    @cached_property
+    def _summary(self) -> Summary:
+        from optix._analysis.summary import summarize
+
+        return summarize(self._data)
+
+    @property
+    def _source(self) -> str:
+        return self._data.source
+
+    @property
+    def _events_at_hand(self) -> TraceData | None:
+        return self._data
+
+
+class _JobTrace(Trace):
+    """A folder. It is summarised file by file; its events are merged only if they are asked for."""
+
+    def __init__(self, path: Path) -> None:
+        from optix._job.folder import Job
+
+        self._job = Job(path.absolute())
+        self._summary = self._job.summary()
+
+    @cached_property
+    def _data(self) -> TraceData:  # type: ignore[override]
+        return self._job.timeline()
+
+    @property
+    def _source(self) -> str:
+        return str(self._job.path)
+
+    @property
+    def _events_at_hand(self) -> TraceData | None:
+        return None
+
+
+def load(path: str | os.PathLike[str]) -> Trace:
+    """Open a capture, a trace, a profile or a compiler's report, or a folder of ranks."""
+    path = existing(path)
+    try:
+        return _JobTrace(path) if path.is_dir() else Trace(load_data(path))
+    except OSError as error:
+        raise OptixError(f"cannot read {path}: {error.strerror or error}") from error
+
+
+def load_data(
+    path: Path, *, arguments: bool = True, progress: Callable[[int, int], None] | None = None
+) -> TraceData:
+    """The events of a file, or of all the files of a folder on one timeline."""
+    if existing(path).is_dir():
+        from optix._job.folder import Job
+
+        return Job(path, progress=progress).timeline()
+    from optix._formats.loading import load_file
+
+    return load_file(path, arguments=arguments, progress=progress)
+
+
+def existing(path: str | os.PathLike[str]) -> Path:
+    if not os.path.exists(path):
+        raise OptixError(f"{os.fspath(path) or repr('')} does not exist; check the path")
+    return Path(path)
