@@ -11,7 +11,7 @@ from optix._errors import OptixError
 from optix._formats.source import Progress, Source
 from optix._model.data import TraceData
 
-# Each module has ``recognises(source) -> bool`` and ``read(source) -> TraceData``. First match wins.
+# Each has ``recognises(source) -> bool`` and ``read(source) -> TraceData``. The first match wins.
 FORMATS = ("capture", "nsight", "profiles", "chrome", "compiler_log")
 
 # What people mistake for a file that optix reads, by its first bytes.

@@ -1,0 +1,105 @@
+"""The arguments of events: the few that optix acts on, and the form in which it stores them."""
+
+from __future__ import annotations
+
+import zlib
+from collections.abc import Sequence
+from typing import Any
+
+import msgspec
+from msgspec import Raw, field
+
+INT64 = range(-(2**63), 2**63)
+
+# By the names of PyTorch's scalar types.
+_ELEMENT_BYTES = {
+    **dict.fromkeys(("Bool", "Byte", "Char", "Float8_e4m3fn", "Float8_e5m2"), 1),
+    **dict.fromkeys(("Float8_e4m3fnuz", "Float8_e5m2fnuz"), 1),
+    **dict.fromkeys(("Half", "BFloat16", "Short"), 2),
+    **dict.fromkeys(("Float", "Int"), 4),
+    **dict.fromkeys(("Double", "Long", "ComplexFloat"), 8),
+    "ComplexDouble": 16,
+}
+
+
+class Details(msgspec.Struct, gc=False):
+    """What is needed of the arguments of device work, its launch, or a collective."""
+
+    correlation: Any = None
+    device: Any = None
+    bytes: Any = None
+    collective: Any = field(default=None, name="Collective name")
+    elements_in: Any = field(default=None, name="In msg nelems")
+    elements_out: Any = field(default=None, name="Out msg nelems")
+    dtype: Any = None
+
+    def size(self) -> int | None:
+        """The bytes moved; for a collective, the larger of its input and its output."""
+        if self.collective is None:
+            return integer(self.bytes)
+        elements = max(integer(self.elements_in) or 0, integer(self.elements_out) or 0)
+        width = _ELEMENT_BYTES.get(str(self.dtype))
+        return integer(self.bytes) if width is None else elements * width
+
+
+_decode_details = msgspec.json.Decoder(list[Details]).decode
+_decode_members = msgspec.json.Decoder(dict[str, Raw]).decode
+
+
+def details_of(arguments: Sequence[Raw]) -> list[Details]:
+    try:
+        found = _decode_details(b"".join((b"[", b",".join(arguments), b"]")))
+    except msgspec.DecodeError:
+        found = []
+    if len(found) == len(arguments):
+        return found
+    return [Details()] if len(arguments) == 1 else [details_of([args])[0] for args in arguments]
+
+
+def members_of(args: Raw | bytes) -> dict[str, Raw]:
+    """The members, each still as text, so that writing them again changes no digit."""
+    try:
+        return _decode_members(args) if len(args) else {}
+    except msgspec.DecodeError:
+        return {}
+
+
+def value_of(member: Raw | None) -> Any:
+    try:
+        return None if member is None else msgspec.json.decode(member)
+    except msgspec.DecodeError:  # a number too large for a float
+        return None
+
+
+def stored(args: Raw | bytes) -> bytes:
+    """A compact JSON object, or nothing. Arguments that are no object go under the key "args"."""
+    if not len(args):
+        return b""
+    text = msgspec.json.format(args, indent=-1)
+    if text in (b"{}", b"null"):
+        return b""
+    return text if text.startswith(b"{") else b'{"args":%s}' % text
+
+
+def encoded(members: dict[str, Any]) -> bytes:
+    return stored(msgspec.json.encode(members))
+
+
+def integer(value: object) -> int | None:
+    """The value as a 64-bit integer, if it is one, or is text that spells one."""
+    if isinstance(value, str):
+        try:
+            value = int(value, 16 if value.startswith("0x") else 10)
+        except ValueError:
+            return None
+    elif isinstance(value, float) and value.is_integer():
+        value = int(value)
+    return value if type(value) is int and value in INT64 else None
+
+
+def flow_id(value: object) -> int:
+    """Any id as an integer that is the same in every file of a job."""
+    if (number := integer(value)) is not None:
+        return number
+    text = repr(value).encode()
+    return zlib.crc32(text) << 20 | zlib.adler32(text) & 0xFFFFF

@@ -1,0 +1,428 @@
+"""Turns batches of Chrome events into columns."""
+
+from __future__ import annotations
+
+import enum
+import math
+import re
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+from operator import attrgetter
+from typing import Any
+
+import numpy as np
+
+from optix._formats import chrome_args
+from optix._formats.building import Growing, GrowingArguments, Numbering
+from optix._formats.chrome_args import integer, members_of, value_of
+from optix._formats.chrome_json import Event, Identifier
+from optix._formats.chrome_pairs import Edges, Rows
+from optix._formats.chrome_stream import Batch
+from optix._formats.chrome_tracks import Lanes
+from optix._model.columns import (
+    Bytes,
+    Counters,
+    Flows,
+    Int32s,
+    Int64s,
+    Marks,
+    SpanFlag,
+    Spans,
+    Stall,
+    Stalls,
+    Steps,
+    Table,
+    _column,
+)
+from optix._model.data import Kind, Label
+from optix._native import scanner
+
+
+class Role(enum.IntEnum):
+    """What becomes of an event. The first three become spans."""
+
+    COMPLETE = 0
+    BEGIN = 1
+    ASYNC_BEGIN = 2
+    END = 3
+    ASYNC_END = 4
+    MARK = 5
+    COUNTER = 6
+    FLOW = 7
+    STALL = 8
+    METADATA = 9
+    IGNORED = 10
+    UNKNOWN = 11
+    UNTIMED = 12
+
+
+_ROLES = {
+    "X": Role.COMPLETE,
+    "B": Role.BEGIN,
+    "E": Role.END,
+    **dict.fromkeys("bS", Role.ASYNC_BEGIN),
+    **dict.fromkeys("eF", Role.ASYNC_END),
+    **dict.fromkeys("iInRTpP", Role.MARK),
+    "C": Role.COUNTER,
+    **dict.fromkeys("stf", Role.FLOW),
+    "M": Role.METADATA,
+}
+
+# Kineto's categories, in lower case: until 2022 they were shorter, and had capitals.
+KINDS = {
+    **dict.fromkeys(("cpu_op", "operator", "hpu_op"), Kind.OPERATOR),
+    **dict.fromkeys(("kernel", "cuda_graph", "mtia_ccp_events"), Kind.KERNEL),
+    **dict.fromkeys(("gpu_memcpy", "memcpy"), Kind.COPY),
+    **dict.fromkeys(("gpu_memset", "memset"), Kind.MEMSET),
+    **dict.fromkeys(("gpu_user_annotation", "cuda_sync", "cuda_event"), Kind.DEVICE_OTHER),
+    **dict.fromkeys(("cuda_profiler_range", "xpu_scope_profiler"), Kind.DEVICE_OTHER),
+    "Runtime": Kind.RUNTIME,
+}
+_RUNTIME = re.compile(r"(cuda|hip|rocm|xpu|mtia|glow|aiu|privateuse1)_(runtime|driver)")
+_LAUNCH_ARROWS = {("ac2g", "ac2g"), ("async", "launch"), ("async_gpu", "async_gpu")}
+_LAUNCH_ARROWS |= {("async_cpu_to_gpu", "async_gpu")}
+_XLA_BYTES = re.compile(r"(?:size|num_bytes):(\d{1,18})")
+
+SiteKey = tuple[str | None, str | None, str | None, Identifier, Identifier]
+_site_key = attrgetter("ph", "cat", "name", "pid", "tid")
+
+
+def kind_of(category: str) -> Kind:
+    if _RUNTIME.fullmatch(category):
+        return Kind.RUNTIME
+    return KINDS.get(category) or KINDS.get(category.lower(), Kind.HOST)
+
+
+@dataclass(frozen=True, eq=False)
+class Sites(Table):
+    """What follows from an event's phase, category, name, pid and tid, worked out once for each."""
+
+    role: Bytes = _column(np.uint8)
+    detailed: Bytes = _column(np.uint8)  # whether the arguments say something that optix acts on
+    label: Int32s = _column(np.int32)
+    lane: Int32s = _column(np.int32)
+
+
+@dataclass(frozen=True)
+class _Cells:
+    """One batch as columns."""
+
+    events: list[Event]
+    role: Bytes
+    time: Int64s
+    duration: Int64s
+    label: Int32s
+    lane: Int32s
+    flags: Bytes
+    task: Int32s
+    correlation: Int64s
+    args: dict[int, bytes]  # by row, those that are not stored as the file has them
+
+    def picked(self, rows: Rows) -> list[Event]:
+        if len(rows) == len(self.events):
+            return self.events
+        return list(map(self.events.__getitem__, rows.tolist()))
+
+
+def _times(events: Sequence[Event], key: str) -> Int64s:
+    texts = b"\0".join(map(attrgetter(key), events))
+    return np.frombuffer(scanner.nanoseconds(texts), np.int64)[: len(events)].copy()
+
+
+class Collector:
+    """The ``track`` columns hold lanes: which track a lane is takes the whole file to tell."""
+
+    def __init__(self, keep_arguments: bool) -> None:
+        self.labels: Numbering[Label] = Numbering()
+        self.lanes = Lanes()
+        self.arguments = GrowingArguments()
+        self.spans = Growing(Spans)
+        self.marks = Growing(Marks)
+        self.counters = Growing(Counters)
+        self.flows = Growing(Flows)
+        self.steps = Growing(Steps)
+        self.stalls = Growing(Stalls)
+        self.edges = Growing(Edges)
+        self.async_edges = Growing(Edges)
+        self.async_groups: Numbering[tuple[Any, ...]] = Numbering()
+        self.unknown_phases: Counter[str] = Counter()
+        self.untimed = 0
+        self.without_duration = 0
+        self.negative_durations = 0
+        self._keep_arguments = keep_arguments
+        self._sites = Growing(Sites)
+        self._new_sites: list[tuple[int, bool, int, int]] = []
+        self._site_numbers: Numbering[SiteKey] = Numbering(self._describe_site)
+
+    def add(self, batch: Batch) -> None:
+        events, size = batch.events, len(batch.events)
+        sites = self._sites_of(events)
+        cells = _Cells(
+            events,
+            sites.role,
+            _times(events, "ts"),
+            _times(events, "dur"),
+            sites.label,
+            sites.lane,
+            np.zeros(size, np.uint8),
+            np.zeros(size, np.int32),
+            np.zeros(size, np.int64),
+            {},
+        )
+        cells.role[(cells.time == scanner.NO_TIME) & (cells.role < Role.METADATA)] = Role.UNTIMED
+        self._settle_durations(cells)
+        if sites.detailed.any():
+            self._read_details(cells, np.flatnonzero(sites.detailed))
+        for row in batch.marked:
+            if cells.role[row] < Role.METADATA:
+                self._read_rare_keys(cells, row)
+        self._add_spans(cells)
+        handlers = {
+            Role.MARK: self._add_marks,
+            Role.COUNTER: self._add_counters,
+            Role.FLOW: self._add_flows,
+            Role.STALL: self._add_stalls,
+            Role.METADATA: self._add_metadata,
+            Role.UNKNOWN: self._count_unknown,
+            Role.UNTIMED: self._count_untimed,
+        }
+        for role in np.flatnonzero(np.bincount(cells.role)).tolist():
+            if role in handlers:
+                handlers[role](cells, np.flatnonzero(cells.role == role))
+
+    def _sites_of(self, events: list[Event]) -> Sites:
+        numbers = map(self._site_numbers.__getitem__, map(_site_key, events))
+        site = np.fromiter(numbers, np.intp, len(events))
+        if self._new_sites:
+            role, detailed, label, lane = zip(*self._new_sites, strict=True)
+            self._sites.add(len(role), role=role, detailed=detailed, label=label, lane=lane)
+            self._new_sites.clear()
+        return self._sites.view().take(site)
+
+    def _describe_site(self, key: SiteKey) -> None:
+        phase, category, name, pid, tid = key
+        category, name = category or "", name or ""
+        role = _ROLES.get(phase or "", Role.UNKNOWN)
+        if role == Role.FLOW and (category, name) in _LAUNCH_ARROWS:
+            role = Role.IGNORED  # they say what the correlations say
+        elif role == Role.COMPLETE and category == "optix.stall":
+            role = Role.STALL
+        kind = kind_of(category) if role <= Role.ASYNC_BEGIN else Kind.HOST
+        named = role in (Role.MARK, Role.FLOW) or role <= Role.ASYNC_BEGIN
+        label = self.labels[Label(name, category, kind)] if named else 0
+        lane = self.lanes.number(pid, tid) if role < Role.METADATA else 0
+        detailed = kind >= Kind.RUNTIME or (kind == Kind.OPERATOR and name == "record_param_comms")
+        self._new_sites.append((role, detailed, label, lane))
+
+    def _settle_durations(self, cells: _Cells) -> None:
+        complete = (cells.role == Role.COMPLETE) | (cells.role == Role.STALL)
+        cells.duration[~complete] = 0
+        cells.flags[(cells.role == Role.BEGIN) | (cells.role == Role.ASYNC_BEGIN)] = SpanFlag.OPEN
+        cells.flags[cells.role == Role.ASYNC_BEGIN] |= np.uint8(SpanFlag.ASYNC)
+        for row in np.flatnonzero(cells.duration < 0).tolist():
+            event, duration = cells.events[row], cells.duration[row]
+            cells.duration[row] = 0
+            if duration == -1000:  # how Perfetto and Kineto say that a slice had not ended
+                cells.flags[row] = SpanFlag.OPEN
+            elif duration != scanner.NO_TIME:
+                self.negative_durations += 1
+            elif bytes(event.dur) in (b"", b"null"):
+                self.without_duration += 1
+                cells.duration[row] = max(0, _times([event], "tdur")[0])
+            else:
+                cells.role[row] = Role.UNTIMED
+
+    def _read_details(self, cells: _Cells, rows: Rows) -> None:
+        events = cells.picked(rows)
+        found = chrome_args.details_of([event.args for event in events])
+        cells.correlation[rows] = [integer(details.correlation) or 0 for details in found]
+        for row, event, details in zip(rows.tolist(), events, found, strict=True):
+            if details.device is not None and event.pid != details.device:
+                cells.lane[row] = self.lanes.number(event.pid, event.tid, integer(details.device))
+            if details.bytes is not None or details.collective is not None:
+                self._keep_size(cells, row, details.size(), details.collective)
+
+    def _keep_size(self, cells: _Cells, row: int, size: int | None, collective: object) -> None:
+        """Reports need these two, so they are kept even when other arguments are not."""
+        kept: dict[str, Any] = members_of(cells.events[row].args) if self._keep_arguments else {}
+        if size is not None:
+            kept["bytes"] = size
+        if isinstance(collective, str):
+            kept["Collective name"] = collective
+        cells.args[row] = chrome_args.encoded(kept)
+
+    def _read_rare_keys(self, cells: _Cells, row: int) -> None:
+        event = cells.events[row]
+        if event.bind_id is not None and (event.flow_in or event.flow_out):
+            self.flows.add(
+                1,
+                time=cells.time[row],
+                label=cells.label[row],
+                track=cells.lane[row],
+                id=chrome_args.flow_id(event.bind_id),
+                phase=ord("s" if not event.flow_in else "t" if event.flow_out else "f"),
+            )
+        members = members_of(event.args)
+        if "correlation_id" in members:  # XLA's
+            cells.correlation[row] = integer(value_of(members["correlation_id"])) or 0
+            moved = members.get("memcpy_details") or members.get("memset_details")
+            if size := _XLA_BYTES.search(str(value_of(moved))):
+                self._keep_size(cells, row, int(size[1]), None)
+        if own := [key for key in members if key.startswith("optix.")]:
+            self._read_own_keys(cells, row, {key: value_of(members.pop(key)) for key in own})
+            if self._keep_arguments:
+                cells.args[row] = chrome_args.encoded(members)
+
+    def _read_own_keys(self, cells: _Cells, row: int, own: dict[str, Any]) -> None:
+        """What optix's export adds to say things that the format has no words for."""
+        event = cells.events[row]
+        if (tid := integer(own.get("optix.tid"))) is not None:
+            cells.lane[row] = self.lanes.moved(cells.lane[row], tid)
+        for flag in SpanFlag:
+            if own.get(f"optix.{flag.name}".lower()) is True:
+                cells.flags[row] |= np.uint8(flag)
+        cells.task[row] = (integer(own.get("optix.task")) or 0) & 0x7FFFFFFF
+        if (kind := integer(own.get("optix.kind"))) in range(len(Kind)):
+            cells.label[row] = self.labels[Label(event.name or "", event.cat or "", Kind(kind))]
+        number = integer(own.get("optix.step"))
+        if number is not None and cells.role[row] == Role.COMPLETE:
+            cells.role[row] = Role.IGNORED
+            self.steps.add(
+                1,
+                start=cells.time[row],
+                duration=cells.duration[row],
+                number=number,
+                track=cells.lane[row],
+            )
+
+    def _store_arguments(self, cells: _Cells, rows: Rows) -> Int32s:
+        if self._keep_arguments:
+            events, special = cells.events, cells.args
+            return self.arguments.add(
+                [
+                    special[row] if row in special else chrome_args.stored(events[row].args)
+                    for row in rows.tolist()
+                ]
+            )
+        indices = np.zeros(len(cells.events), np.int32)
+        if cells.args and len(kept := np.intersect1d(list(cells.args), rows)):
+            indices[kept] = self.arguments.add([cells.args[row] for row in kept.tolist()])
+        return indices[rows]
+
+    def _add_spans(self, cells: _Cells) -> None:
+        rows = np.flatnonzero(cells.role <= Role.ASYNC_BEGIN)
+        span = np.full(len(cells.events), -1, np.int32)
+        span[rows] = np.arange(len(rows)) + len(self.spans)
+        self.spans.add(
+            len(rows),
+            start=cells.time[rows],
+            duration=cells.duration[rows],
+            label=cells.label[rows],
+            track=cells.lane[rows],
+            flags=cells.flags[rows],
+            task=cells.task[rows],
+            correlation=cells.correlation[rows],
+            args=self._store_arguments(cells, rows),
+        )
+        for edges, begin, end in (
+            (self.edges, Role.BEGIN, Role.END),
+            (self.async_edges, Role.ASYNC_BEGIN, Role.ASYNC_END),
+        ):
+            rows = np.flatnonzero((cells.role == begin) | (cells.role == end))
+            if not len(rows):
+                continue
+            ends = cells.role[rows] == end
+            args = np.zeros(len(rows), np.int32)
+            args[ends] = self._store_arguments(cells, rows[ends])
+            group = cells.lane[rows] if begin == Role.BEGIN else self._groups(cells.picked(rows))
+            edges.add(len(rows), time=cells.time[rows], span=span[rows], args=args, group=group)
+
+    def _groups(self, events: list[Event]) -> list[int]:
+        """Keys of the form (operation, pid, name), where the operation is what an id names."""
+        groups = []
+        for event in events:
+            local = isinstance(event.id2, dict) and "local" in event.id2
+            operation = (event.cat or "", str(event.scope), str(_id(event)), local and event.pid)
+            groups.append(self.async_groups[operation, event.pid, event.name])
+        return groups
+
+    def _add_marks(self, cells: _Cells, rows: Rows) -> None:
+        self.marks.add(
+            len(rows),
+            time=cells.time[rows],
+            label=cells.label[rows],
+            track=cells.lane[rows],
+            args=self._store_arguments(cells, rows),
+        )
+
+    def _add_counters(self, cells: _Cells, rows: Rows) -> None:
+        """An event has a value for each of its series."""
+        sources, labels, values = [], [], []
+        for row, event in zip(rows.tolist(), cells.picked(rows), strict=True):
+            name = (event.name or "") + ("" if _id(event) is None else f"[{_id(event)}]")
+            for series, text in members_of(event.args).items():
+                value = _number(bytes(text))
+                if value is not None and not series.startswith("optix."):
+                    full = name if series in ("value", "", event.name) else f"{name} {series}"
+                    sources.append(row)
+                    labels.append(self.labels[Label(full, event.cat or "")])
+                    values.append(value)
+        self.counters.add(
+            len(sources),
+            time=cells.time[sources],
+            label=labels,
+            track=cells.lane[sources],
+            value=values,
+        )
+
+    def _add_flows(self, cells: _Cells, rows: Rows) -> None:
+        events = cells.picked(rows)
+        self.flows.add(
+            len(rows),
+            time=cells.time[rows],
+            label=cells.label[rows],
+            track=cells.lane[rows],
+            id=[chrome_args.flow_id(_id(event)) for event in events],
+            phase=[ord(event.ph or "t") for event in events],
+        )
+
+    def _add_stalls(self, cells: _Cells, rows: Rows) -> None:
+        found = [members_of(event.args) for event in cells.picked(rows)]
+        causes = [integer(value_of(members.get("cause"))) for members in found]
+        known = [index for index, cause in enumerate(causes) if cause in range(len(Stall))]
+        self.unknown_phases["X"] += len(rows) - len(known)
+        self.stalls.add(
+            len(known),
+            start=cells.time[rows[known]],
+            duration=cells.duration[rows[known]],
+            track=cells.lane[rows[known]],
+            cause=[causes[index] or 0 for index in known],
+            detail=[integer(value_of(found[index].get("detail"))) or 0 for index in known],
+        )
+
+    def _add_metadata(self, cells: _Cells, rows: Rows) -> None:
+        for event in cells.picked(rows):
+            args = {key: value_of(text) for key, text in members_of(event.args).items()}
+            self.lanes.describe(event.name, event.pid, event.tid, args)
+
+    def _count_unknown(self, cells: _Cells, rows: Rows) -> None:
+        # Many writers end their array with {}, to be spared the last comma.
+        events = [event for event in cells.picked(rows) if event != Event()]
+        self.unknown_phases.update(event.ph or "" for event in events)
+
+    def _count_untimed(self, _: _Cells, rows: Rows) -> None:
+        self.untimed += len(rows)
+
+
+def _id(event: Event) -> Any:
+    if isinstance(event.id2, dict):
+        return event.id2.get("global", event.id2.get("local"))
+    return event.id
+
+
+def _number(text: bytes) -> float | None:
+    try:
+        return math.nan if text == b"null" else float(text.strip(b'"'))
+    except ValueError:
+        return None
