@@ -187,7 +187,7 @@ class _Analysis:
         spans = self.data.spans
         most = rows[2 * overlap >= length]
         if len(most):
-            return self.data.labels[spans.label[most[spans.duration[most].argmin()]]].name
+            return self.data.labels[int(spans.label[most[spans.duration[most].argmin()]])].name
         largest = self.shares(rows, overlap)[0]
         # A launch call at the very end of a long gap is not what the host spent it on.
         return largest.name if 10 * largest.total_ns >= length else None

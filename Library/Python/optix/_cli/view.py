@@ -1,0 +1,67 @@
+"""``optix view``."""
+
+from __future__ import annotations
+
+import argparse
+import os
+import signal
+import sys
+import tempfile
+import threading
+import webbrowser
+from contextlib import suppress
+from pathlib import Path
+
+from optix._cli.narrowing import add_input, pass_on_warnings, read_timeline
+from optix._errors import OptixError, warn
+from optix._export.formats import writer_for
+from optix._export.viewer import Viewer
+from optix._render.terminal import progress
+from optix._units import format_size
+
+EXAMPLE = "optix view run.optix --from 12s --to 12.5s"
+
+_LARGE_BYTES = 500_000_000
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    add_input(parser)
+    parser.add_argument(
+        "--port", type=int, default=0, help="serve on this port of 127.0.0.1 (default: a free one)"
+    )
+
+
+def run(args: argparse.Namespace) -> int:
+    # Being told to stop is this command's usual end, and must remove the temporary trace.
+    for name in ("SIGTERM", "SIGHUP"):
+        if hasattr(signal, name) and signal.getsignal(getattr(signal, name)) == signal.SIG_DFL:
+            signal.signal(getattr(signal, name), signal.default_int_handler)
+    with tempfile.TemporaryDirectory(prefix="optix-view-") as folder:
+        trace = Path(folder, "trace.json")
+        with Viewer(trace, Path(args.path).absolute().name, args.port) as viewer:
+            _prepare(args, trace)
+            with suppress(KeyboardInterrupt):
+                print(viewer.url, flush=True)
+                print("Open that address to see the timeline. Ctrl-C stops.", file=sys.stderr)
+                if _has_browser():
+                    threading.Thread(target=webbrowser.open, args=[viewer.url], daemon=True).start()
+                viewer.serve_forever()
+    return 0
+
+
+def _prepare(args: argparse.Namespace, trace: Path) -> None:
+    with progress(f"Reading {args.path}") as update:
+        data = read_timeline(args, update)
+        if not (len(data.spans) or len(data.marks) or len(data.counters)):
+            raise OptixError(f"{args.path} has no timeline; optix report gives what it does hold")
+        writer_for(trace, args.path)(data)
+    pass_on_warnings(data)
+    if (size := trace.stat().st_size) > _LARGE_BYTES:
+        warn(f"{format_size(size)} may be too much for a browser; narrow it with --from and --to")
+
+
+def _has_browser() -> bool:
+    """Without a display, Python would start a text browser, which takes over the terminal."""
+    return sys.platform in ("darwin", "win32") or any(
+        map(os.environ.get, ("BROWSER", "DISPLAY", "WAYLAND_DISPLAY"))
+    )
