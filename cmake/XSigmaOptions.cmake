@@ -1,7 +1,8 @@
 # Declares the options, and sets what follows from where we are being built:
-#   XSIGMA_WHEEL       scikit-build-core is building one of our own wheels
-#   XSIGMA_SDIST       scikit-build-core is packing a source distribution
-#   XSIGMA_MODULE_DIR  the install folder of libxsigma, and so of the modules that it loads
+#   XSIGMA_WHEEL           scikit-build-core is building one of our own wheels
+#   XSIGMA_PYTHON_PACKAGE  that wheel is optix, not a back end
+#   XSIGMA_SDIST           scikit-build-core is packing a source distribution
+#   XSIGMA_MODULE_DIR      the install folder of libxsigma, and so of the modules that it loads
 # The CMAKE_* variables set here are scoped to our folders, so a parent project sees none of them.
 
 option(XSIGMA_ENABLE_KINETO "Build libkineto and the back-end module" ON)
@@ -18,10 +19,12 @@ foreach(toolkit IN ITEMS CUDA ROCM XPU AIU)
 endforeach()
 
 set(XSIGMA_WHEEL OFF)
+set(XSIGMA_PYTHON_PACKAGE OFF)
 set(XSIGMA_SDIST OFF)
 if(PROJECT_IS_TOP_LEVEL)
     if(SKBUILD)
         set(XSIGMA_WHEEL ON)
+        string(COMPARE EQUAL "${SKBUILD_PROJECT_NAME}" optix XSIGMA_PYTHON_PACKAGE)
         set(CMAKE_INSTALL_LIBDIR lib)
         set(CMAKE_INSTALL_BINDIR lib)
         option(BUILD_TESTING "Build the C++ tests" OFF)

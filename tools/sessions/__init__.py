@@ -1,0 +1,1 @@
+"""The nox sessions, a module for each topic."""

@@ -1,0 +1,81 @@
+"""What the sessions share. They run in the root of the checkout."""
+
+from __future__ import annotations
+
+import os
+import shutil
+import tomllib
+from pathlib import Path
+
+import nox
+
+ROOT = Path(__file__).resolve().parents[2]
+PROJECT = tomllib.loads((ROOT / "pyproject.toml").read_text(encoding="utf-8"))
+VERSION = (ROOT / "VERSION").read_text(encoding="utf-8").strip()
+JOBS = os.environ.get("CMAKE_BUILD_PARALLEL_LEVEL") or str(os.cpu_count() or 1)
+
+
+def group(*names: str) -> tuple[str, ...]:
+    """The requirements of some of pyproject.toml's dependency groups."""
+    return nox.project.dependency_groups(PROJECT, *names)
+
+
+def prepare_compiler(session: nox.Session) -> None:
+    """Build in parallel, and through ccache so that the sessions compile libkineto only once."""
+    session.env["CMAKE_BUILD_PARALLEL_LEVEL"] = JOBS
+    if shutil.which("ccache"):
+        session.env["CMAKE_C_COMPILER_LAUNCHER"] = "ccache"
+        session.env["CMAKE_CXX_COMPILER_LAUNCHER"] = "ccache"
+
+
+def install_optix(session: nox.Session, *requirements: str, **defines: str) -> Path:
+    """Install the checkout, built with these CMake variables. Returns the build tree, which is
+    kept for the next run."""
+    prepare_compiler(session)
+    session.install(
+        "--no-compile", *group("build"), *PROJECT["project"]["dependencies"], *requirements
+    )
+    tree = ROOT / "build" / Path(session.bin).parent.name
+    settings = [f"build-dir={tree}"]
+    settings += [f"cmake.define.{k}={v}" for k, v in {"XSIGMA_STRICT": "ON", **defines}.items()]
+    session.install(
+        "--no-build-isolation",
+        "--no-deps",
+        "--force-reinstall",
+        *(f"--config-settings={setting}" for setting in settings),
+        ".",
+    )
+    return tree
+
+
+def run_ctest(session: nox.Session, tree: Path) -> None:
+    flags = ["-C", "Release", "--output-on-failure", "--no-tests=error"]
+    session.run("ctest", "--test-dir", tree, *flags, external=True)
+
+
+def require(session: nox.Session, packages: dict[str, str]) -> None:
+    """Stop unless these programs are there. Each maps to the Debian package that has it."""
+    missing = [package for program, package in packages.items() if not shutil.which(program)]
+    if missing:
+        session.error(f"this session needs: apt-get install {' '.join(missing)}")
+
+
+def conda_prefix(session: nox.Session, name: str, *packages: str) -> Path:
+    """A folder with these conda-forge packages, made on first use."""
+    prefix = ROOT / "build" / "conda" / name
+    receipt = prefix / "packages.txt"
+    if not receipt.is_file() or receipt.read_text().split() != list(packages):
+        if not shutil.which("micromamba"):
+            session.error(f"this session needs micromamba, to install {' '.join(packages)}")
+        shutil.rmtree(prefix, ignore_errors=True)
+        create = ["micromamba", "create", "-qy", "--override-channels", "-c", "conda-forge"]
+        session.run(*create, "-p", prefix, *packages, external=True)
+        receipt.write_text("\n".join(packages))
+    return prefix
+
+
+def fresh(folder: Path) -> Path:
+    """``folder``, empty."""
+    shutil.rmtree(folder, ignore_errors=True)
+    folder.mkdir(parents=True)
+    return folder

@@ -1,0 +1,139 @@
+"""The everyday sessions: tests, linters, sanitizers and benchmarks."""
+
+from __future__ import annotations
+
+import json
+import subprocess
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import nox
+from nox.command import CommandFailed
+
+from sessions._shared import (
+    JOBS,
+    PROJECT,
+    ROOT,
+    group,
+    install_optix,
+    prepare_compiler,
+    run_ctest,
+)
+
+
+@nox.session
+def tests(session: nox.Session) -> None:
+    """Install the package, then run the C++ and Python tests. Arguments go to pytest."""
+    tree = install_optix(session, *group("test"), BUILD_TESTING="ON")
+    if not session.posargs:
+        run_ctest(session, tree)
+    session.run("pytest", *session.posargs)
+
+
+@nox.session
+def options(session: nox.Session) -> None:
+    """Build and test with Kineto and ITT on and off, reconfiguring one build tree."""
+    for kineto, itt in [("ON", "ON"), ("OFF", "ON"), ("OFF", "OFF"), ("ON", "OFF")]:
+        tree = install_optix(
+            session, BUILD_TESTING="ON", XSIGMA_ENABLE_KINETO=kineto, XSIGMA_ENABLE_ITTAPI=itt
+        )
+        run_ctest(session, tree)
+        session.run("python", "tests/packaging/smoke.py", f"--kineto={kineto}", f"--itt={itt}")
+
+
+def _files(*patterns: str) -> list[str]:
+    listing = ["git", "ls-files", "-z", "--cached", "--others", "--exclude-standard", *patterns]
+    names = subprocess.check_output(listing, text=True).split("\0")
+    return [name for name in names if Path(name).is_file()]
+
+
+@nox.session
+def lint(session: nox.Session) -> None:
+    """Check the Python, C++ and CMake sources. With `-- --fix`, format them first."""
+    typed = ["nox", "pytest", *PROJECT["project"]["dependencies"]]
+    session.install("--no-compile", *group("lint"), *typed)
+    cpp = _files("*.cpp", "*.c", "*.h", "*.cu")
+    cmake = _files("*CMakeLists.txt", "*.cmake", "*.cmake.in")
+    if "--fix" in session.posargs:
+        session.run("ruff", "check", "--fix", "--exit-zero", "--quiet")
+        session.run("ruff", "format")
+        session.run("clang-format", "-i", *cpp, log=False)
+        session.run("gersemi", "--in-place", *cmake, log=False)
+    session.run("ruff", "check")
+    session.run("ruff", "format", "--check")
+    session.run("mypy")
+    session.log("clang-format, gersemi")
+    session.run("clang-format", "--dry-run", "--Werror", *cpp, log=False)
+    session.run("gersemi", "--check", *cmake, log=False)
+
+
+@nox.session
+def tidy(session: nox.Session) -> None:
+    """Run clang-tidy on the libraries and the extension modules."""
+    session.install("--no-compile", *group("build", "lint"))
+    tree = ROOT / "build" / "tidy"
+    python = Path(session.bin, "python")
+    # Configured as scikit-build-core would, to have the extension modules; nothing is compiled.
+    defines = ["SKBUILD=2", "SKBUILD_PROJECT_NAME=optix", f"Python_EXECUTABLE={python}"]
+    flags = [f"-D{define}" for define in [*defines, "XSIGMA_INSTALL=OFF", "BUILD_TESTING=OFF"]]
+    session.run("cmake", "--preset=full", "-B", tree, "-GNinja", *flags, silent=True)
+
+    database = tree / "compile_commands.json"
+    commands = json.loads(database.read_text(encoding="utf-8"))
+    sources = {Path(command["file"]) for command in commands}
+    ours = sorted(source for source in sources if source.is_relative_to(ROOT / "Library"))
+
+    def check(source: Path) -> str:
+        command = [Path(session.bin, "clang-tidy"), "--quiet", f"-p={tree}", source]
+        result = subprocess.run(command, capture_output=True, text=True, check=False)
+        return result.stdout + result.stderr if result.returncode else ""
+
+    session.log(f"clang-tidy, {len(ours)} files")
+    with ThreadPoolExecutor(int(JOBS)) as pool:
+        findings = "".join(pool.map(check, ours))
+    if findings:
+        session.error(f"\n{findings}")
+
+
+def _sanitize(session: nox.Session, preset: str) -> None:
+    prepare_compiler(session)
+    session.install(*group("build"))
+    session.run("cmake", "--preset", preset, "-GNinja")
+    session.run("cmake", "--build", "--preset", preset)
+    session.run("ctest", "--preset", preset, *session.posargs)
+
+
+@nox.session
+def asan(session: nox.Session) -> None:
+    """Run the C++ tests under AddressSanitizer and UndefinedBehaviorSanitizer."""
+    _sanitize(session, "asan")
+
+
+@nox.session
+def tsan(session: nox.Session) -> None:
+    """Run the C++ tests under ThreadSanitizer."""
+    _sanitize(session, "tsan")
+
+
+@nox.session
+def bench(session: nox.Session) -> None:
+    """Run the benchmarks beside their peers. `-- probes --quick` picks one, and a small size."""
+    scripts = {
+        path.stem.removeprefix("bench_"): path for path in ROOT.glob("benchmarks/bench_*.py")
+    }
+    flags = [arg for arg in session.posargs if arg.startswith("-")]
+    names = [arg for arg in session.posargs if arg not in flags] or sorted(scripts)
+    if unknown := [name for name in names if name not in scripts]:
+        session.error(f"no benchmark {unknown[0]}; there are {', '.join(sorted(scripts))}")
+
+    # With bytecode, since import times are among the figures.
+    session.install(*group("bench"), *PROJECT["project"]["dependencies"])
+    install_optix(session)
+    failed = []
+    for name in names:
+        try:
+            session.run("python", scripts[name], *flags)
+        except CommandFailed:
+            failed.append(name)
+    if failed:
+        session.error(f"these benchmarks did not finish: {', '.join(failed)}")
