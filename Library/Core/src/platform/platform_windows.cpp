@@ -1,0 +1,268 @@
+// Windows, with MSVC or mingw-w64.
+#include "platform/platform.h"
+
+#include <windows.h>
+
+#include <algorithm>
+#include <filesystem>
+
+#if defined(_M_X64) || defined(__x86_64__)
+#include <intrin.h>
+#endif
+
+namespace xsigma::detail::platform {
+namespace {
+
+// One call moves at most this much, since its count is 32 bits.
+constexpr std::size_t max_transfer = std::size_t{1} << 30;
+// Windows locks are mandatory, so ours covers a byte that no capture reaches.
+constexpr std::uint64_t lock_offset = std::uint64_t{1} << 62;
+
+std::error_code last_error() noexcept {
+    return {static_cast<int>(::GetLastError()), std::system_category()};
+}
+
+HANDLE handle_of(std::intptr_t handle) noexcept { return reinterpret_cast<HANDLE>(handle); }
+
+DWORD high(std::uint64_t value) noexcept { return static_cast<DWORD>(value >> 32); }
+DWORD low(std::uint64_t value) noexcept { return static_cast<DWORD>(value); }
+
+OVERLAPPED position(std::uint64_t offset) noexcept {
+    OVERLAPPED where{};
+    where.Offset = low(offset);
+    where.OffsetHigh = high(offset);
+    return where;
+}
+
+// Unlike std::filesystem's conversions, these two never throw on bad text.
+std::wstring widen(std::string_view text) {
+    const int size = static_cast<int>(text.size());
+    std::wstring wide(text.size(), L'\0');
+    wide.resize(::MultiByteToWideChar(CP_UTF8, 0, text.data(), size, wide.data(), size));
+    return wide;
+}
+
+std::string narrow(std::wstring_view wide) {
+    const int size = static_cast<int>(wide.size());
+    std::string text(wide.size() * 3, '\0');
+    text.resize(::WideCharToMultiByte(CP_UTF8, 0, wide.data(), size, text.data(), size * 3, nullptr,
+                                      nullptr));
+    return text;
+}
+
+// For functions that older systems, or older headers, do not have.
+template <typename Function>
+Function* system_function(const wchar_t* library, const char* name) noexcept {
+    return reinterpret_cast<Function*>(find_symbol(::GetModuleHandleW(library), name));
+}
+
+std::filesystem::path path_of(HMODULE module) {
+    std::wstring name(32768, L'\0');
+    name.resize(::GetModuleFileNameW(module, name.data(), static_cast<DWORD>(name.size())));
+    return name;
+}
+
+// Pinned, because a FreeLibrary would take the code from under our thread and our callbacks.
+const HMODULE own_module = [] {
+    HMODULE module = nullptr;
+    ::GetModuleHandleExW(GET_MODULE_HANDLE_EX_FLAG_FROM_ADDRESS | GET_MODULE_HANDLE_EX_FLAG_PIN,
+                         reinterpret_cast<LPCWSTR>(&library_folder), &module);
+    return module;
+}();
+
+}  // namespace
+
+std::int64_t process_id() noexcept { return ::GetCurrentProcessId(); }
+
+std::int64_t thread_id() noexcept { return ::GetCurrentThreadId(); }
+
+std::string host_name() {
+    wchar_t name[256] = {};
+    DWORD size = 256;
+    return ::GetComputerNameExW(ComputerNameDnsHostname, name, &size) ? narrow(name) : "";
+}
+
+std::string program_name() { return narrow(path_of(nullptr).stem().native()); }
+
+std::string thread_name() {
+    const auto get =
+        system_function<HRESULT WINAPI(HANDLE, PWSTR*)>(L"kernel32.dll", "GetThreadDescription");
+    PWSTR wide = nullptr;
+    if (get == nullptr || FAILED(get(::GetCurrentThread(), &wide))) return {};
+    std::string name = narrow(wide);
+    ::LocalFree(wide);
+    return name;
+}
+
+void name_this_thread(const char* name) noexcept {
+    const auto set =
+        system_function<HRESULT WINAPI(HANDLE, PCWSTR)>(L"kernel32.dll", "SetThreadDescription");
+    wchar_t wide[64] = {};
+    if (set != nullptr && ::MultiByteToWideChar(CP_UTF8, 0, name, -1, wide, 64) != 0) {
+        set(::GetCurrentThread(), wide);
+    }
+}
+
+std::int64_t monotonic_ns() noexcept {
+    constexpr std::int64_t second = 1'000'000'000;
+    LARGE_INTEGER rate;
+    LARGE_INTEGER now;
+    ::QueryPerformanceFrequency(&rate);
+    ::QueryPerformanceCounter(&now);
+    return now.QuadPart / rate.QuadPart * second +
+           now.QuadPart % rate.QuadPart * second / rate.QuadPart;
+}
+
+bool counter_is_invariant() noexcept {
+#if defined(_M_X64) || defined(__x86_64__)
+    constexpr unsigned power_leaf = 0x80000007;
+    int registers[4] = {};
+    __cpuid(registers, static_cast<int>(0x80000000));
+    if (static_cast<unsigned>(registers[0]) < power_leaf) return false;
+    __cpuid(registers, static_cast<int>(power_leaf));
+    return (registers[3] & (1 << 8)) != 0;
+#else
+    return false;
+#endif
+}
+
+void at_thread_exit(void (*callback)(void*), void* value) noexcept {
+    static const auto on_exit = callback;
+    static const auto exiting =
+        system_function<BOOLEAN NTAPI()>(L"ntdll.dll", "RtlDllShutdownInProgress");
+    // Windows also calls this as the process ends, when other threads have died holding locks.
+    static const DWORD slot = ::FlsAlloc([](void* stored) {
+        if (stored != nullptr && (exiting == nullptr || !exiting())) on_exit(stored);
+    });
+    if (slot != FLS_OUT_OF_INDEXES) ::FlsSetValue(slot, value);
+}
+
+void at_fork(void (* /*prepare*/)(), void (* /*parent*/)(), void (* /*child*/)()) noexcept {}
+
+// Windows handles a console's signals on a new thread, never on one of ours.
+signals_blocked::signals_blocked() noexcept = default;
+signals_blocked::~signals_blocked() = default;
+
+void write_error(std::string_view text) noexcept {
+    DWORD written = 0;
+    ::WriteFile(::GetStdHandle(STD_ERROR_HANDLE), text.data(), low(text.size()), &written, nullptr);
+}
+
+mapping::~mapping() {
+    if (base_ != nullptr) ::UnmapViewOfFile(base_);
+}
+
+std::error_code file::open(const std::string& path, mode how) {
+    close();
+    const bool create = how == mode::create;
+    const HANDLE opened =
+        ::CreateFileW(widen(path).c_str(), create ? GENERIC_READ | GENERIC_WRITE : GENERIC_READ,
+                      FILE_SHARE_READ | FILE_SHARE_WRITE | FILE_SHARE_DELETE, nullptr,
+                      create ? CREATE_NEW : OPEN_EXISTING, FILE_ATTRIBUTE_NORMAL, nullptr);
+    if (opened == INVALID_HANDLE_VALUE) return last_error();
+    handle_ = reinterpret_cast<std::intptr_t>(opened);
+    return {};
+}
+
+// A program cannot close every handle as it can every descriptor, so ours is never lost.
+bool file::still_ours() const noexcept { return handle_of(handle_) != INVALID_HANDLE_VALUE; }
+
+void file::close() noexcept {
+    if (still_ours()) ::CloseHandle(handle_of(handle_));
+    handle_ = -1;
+}
+
+std::uint64_t file::size() const noexcept {
+    LARGE_INTEGER size;
+    if (!::GetFileSizeEx(handle_of(handle_), &size)) return 0;
+    return static_cast<std::uint64_t>(size.QuadPart);
+}
+
+std::size_t file::read_at(std::uint64_t offset, void* data, std::size_t count) const noexcept {
+    std::size_t done = 0;
+    while (done < count) {
+        OVERLAPPED where = position(offset + done);
+        DWORD got = 0;
+        const bool read = ::ReadFile(handle_of(handle_), static_cast<char*>(data) + done,
+                                     low(std::min(count - done, max_transfer)), &got, &where);
+        if (!read || got == 0) break;
+        done += got;
+    }
+    return done;
+}
+
+std::error_code file::write_at(std::uint64_t offset, const void* data, std::size_t count) noexcept {
+    for (std::size_t done = 0; done < count;) {
+        OVERLAPPED where = position(offset + done);
+        DWORD put = 0;
+        if (!::WriteFile(handle_of(handle_), static_cast<const char*>(data) + done,
+                         low(std::min(count - done, max_transfer)), &put, &where)) {
+            return last_error();
+        }
+        if (put == 0) return std::make_error_code(std::errc::io_error);
+        done += put;
+    }
+    return {};
+}
+
+void file::truncate(std::uint64_t size) noexcept {
+    FILE_END_OF_FILE_INFO end{};
+    end.EndOfFile.QuadPart = static_cast<LONGLONG>(size);
+    ::SetFileInformationByHandle(handle_of(handle_), FileEndOfFileInfo, &end, sizeof end);
+}
+
+mapping file::map(std::uint64_t offset, std::size_t count) noexcept {
+    if (!still_ours()) return {};  // an invalid handle would map the paging file
+    SYSTEM_INFO system;
+    ::GetSystemInfo(&system);
+    const std::size_t skip = offset % system.dwAllocationGranularity;
+    const HANDLE section = ::CreateFileMappingW(handle_of(handle_), nullptr, PAGE_READWRITE,
+                                                high(offset + count), low(offset + count), nullptr);
+    if (section == nullptr) return {};
+    void* base = ::MapViewOfFile(section, FILE_MAP_WRITE, high(offset - skip), low(offset - skip),
+                                 skip + count);
+    ::CloseHandle(section);  // the view keeps it alive
+    if (base == nullptr) return {};
+    return {base, skip + count, skip};
+}
+
+void file::lock() noexcept {
+    OVERLAPPED where = position(lock_offset);
+    ::LockFileEx(handle_of(handle_), LOCKFILE_EXCLUSIVE_LOCK | LOCKFILE_FAIL_IMMEDIATELY, 0, 1, 0,
+                 &where);
+}
+
+void file::unlock() noexcept {
+    OVERLAPPED where = position(lock_offset);
+    ::UnlockFileEx(handle_of(handle_), 0, 1, 0, &where);
+}
+
+bool file::locked_by_another() const noexcept {
+    OVERLAPPED where = position(lock_offset);
+    if (!::LockFileEx(handle_of(handle_), LOCKFILE_FAIL_IMMEDIATELY, 0, 1, 0, &where)) {
+        return ::GetLastError() == ERROR_LOCK_VIOLATION;
+    }
+    ::UnlockFileEx(handle_of(handle_), 0, 1, 0, &where);
+    return false;
+}
+
+void* load_library(const std::string& path, std::string& error) {
+    std::filesystem::path name = widen(path);
+    // The altered search finds the library's own dependencies beside it, and needs backslashes.
+    const DWORD flags = name.is_absolute() ? LOAD_WITH_ALTERED_SEARCH_PATH : 0;
+    DWORD previous = 0;
+    ::SetThreadErrorMode(SEM_FAILCRITICALERRORS, &previous);  // an error, not a dialog box
+    const HMODULE library = ::LoadLibraryExW(name.make_preferred().c_str(), nullptr, flags);
+    const std::error_code cause = last_error();
+    ::SetThreadErrorMode(previous, nullptr);
+    if (library == nullptr) error = path + ": " + cause.message();
+    return library;
+}
+
+void* find_symbol(void* library, const char* name) noexcept {
+    return reinterpret_cast<void*>(::GetProcAddress(static_cast<HMODULE>(library), name));
+}
+
+std::string library_folder() { return narrow(path_of(own_module).parent_path().native()); }
+
+}  // namespace xsigma::detail::platform
