@@ -1,7 +1,8 @@
 // optix._native.scanner: the per-event work of reading a Chrome trace that no library does.
 #include <nanobind/nanobind.h>
 
-#include <algorithm>
+#include <string>
+#include <unordered_map>
 
 #include "events.h"
 #include "times.h"
@@ -44,16 +45,81 @@ nb::tuple scan(nb::handle text, bool final) {
     return nb::make_tuple(as_bytes(result.pieces), result.used, static_cast<int>(result.reason));
 }
 
-nb::bytes nanoseconds(const nb::bytes& texts) {
-    const std::string_view text(texts.c_str(), texts.size());
+// One field of a class's instances, read without looking up its name for each.
+class field {
+public:
+    field(nb::handle type, nb::handle name)
+        : descriptor_(nb::getattr(type, name)), get_(Py_TYPE(descriptor_.ptr())->tp_descr_get) {
+        if (!get_) throw nb::type_error("the field is not a slot");
+    }
+
+    nb::object of(nb::handle instance) const {
+        PyObject* value = get_(descriptor_.ptr(), instance.ptr(), nullptr);
+        if (!value) throw nb::python_error();
+        return nb::steal(value);
+    }
+
+private:
+    nb::object descriptor_;
+    descrgetfunc get_;
+};
+
+nb::bytes nanoseconds(const nb::list& events, const nb::str& name) {
     std::vector<std::int64_t> times;
-    for (std::size_t at = 0; at <= text.size();) {
-        const std::size_t end = std::min(text.find('\0', at), text.size());
-        times.push_back(scanner::nanoseconds(text.substr(at, end - at)));
-        at = end + 1;
+    if (events.size() > 0) {
+        const field time(events[0].type(), name);
+        times.reserve(events.size());
+        for (const nb::handle event : events) {
+            times.push_back(scanner::nanoseconds(borrowed_text(time.of(event)).view()));
+        }
     }
     return as_bytes(times);
 }
+
+// Numbers the distinct combinations of some fields. A dict of tuples takes five times as long.
+class combinations {
+public:
+    combinations(nb::handle type, const nb::tuple& names) {
+        for (const nb::handle name : names) fields_.emplace_back(type, name);
+    }
+
+    nb::tuple number(const nb::list& events) {
+        std::vector<std::int64_t> numbers;
+        numbers.reserve(events.size());
+        nb::list first_of_their_kind;
+        std::string key;
+        for (const nb::handle event : events) {
+            key.clear();
+            for (const field& part : fields_) append(key, part.of(event));
+            const auto [entry, is_new] = numbers_.try_emplace(key, numbers_.size());
+            if (is_new) first_of_their_kind.append(event);
+            numbers.push_back(entry->second);
+        }
+        return nb::make_tuple(as_bytes(numbers), first_of_their_kind);
+    }
+
+private:
+    // Each part ends in a byte that UTF-8 never has, and that tells its type.
+    static void append(std::string& key, nb::handle value) {
+        if (PyUnicode_CheckExact(value.ptr())) {
+            Py_ssize_t size = 0;
+            const char* text = PyUnicode_AsUTF8AndSize(value.ptr(), &size);
+            if (!text) throw nb::python_error();
+            key.append(text, static_cast<std::size_t>(size)).push_back('\xff');
+        } else if (long long number = 0; nb::try_cast(value, number, false)) {
+            for (auto bits = static_cast<unsigned long long>(number); bits != 0; bits >>= 7) {
+                key.push_back(static_cast<char>(bits & 0x7f));
+            }
+            key.push_back('\xfe');
+        } else {
+            if (!value.is_none()) key.append(nb::repr(value).c_str());
+            key.push_back('\xfd');
+        }
+    }
+
+    std::vector<field> fields_;
+    std::unordered_map<std::string, std::int64_t> numbers_;
+};
 
 }  // namespace
 
@@ -69,5 +135,9 @@ NB_MODULE(scanner, module) {
     module.attr("NO_TIME") = scanner::no_time;
     module.def("scan", &scan,
                "The pieces as int64 (begin, end, flags), the bytes used, and why it stopped.");
-    module.def("nanoseconds", &nanoseconds, "As int64, microseconds that NUL bytes separate.");
+    module.def("nanoseconds", &nanoseconds, "As int64, a field that holds microseconds as text.");
+    nb::class_<combinations>(module, "Combinations")
+        .def(nb::init<nb::handle, const nb::tuple&>())
+        .def("number", &combinations::number,
+             "Each event's number as int64, and the events that were given a new one.");
 }

@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
+import contextlib
 import zlib
 from collections.abc import Sequence
-from typing import Any
+from typing import Annotated, Any
 
 import msgspec
 from msgspec import Raw, field
 
 INT64 = range(-(2**63), 2**63)
+Count = Annotated[int, msgspec.Meta(ge=0, le=2**63 - 1)]
 
 # By the names of PyTorch's scalar types.
 _ELEMENT_BYTES = {
@@ -25,24 +27,22 @@ _ELEMENT_BYTES = {
 class Details(msgspec.Struct, gc=False):
     """What is needed of the arguments of device work, its launch, or a collective."""
 
-    correlation: Any = None
-    device: Any = None
-    bytes: Any = None
-    collective: Any = field(default=None, name="Collective name")
-    elements_in: Any = field(default=None, name="In msg nelems")
-    elements_out: Any = field(default=None, name="Out msg nelems")
-    dtype: Any = None
+    correlation: Count | None = None
+    device: Count | None = None
+    bytes: Count | None = None
+    collective: str | None = field(default=None, name="Collective name")
+    elements_in: Count | None = field(default=None, name="In msg nelems")
+    elements_out: Count | None = field(default=None, name="Out msg nelems")
+    dtype: str | None = None
 
     def size(self) -> int | None:
         """The bytes moved; for a collective, the larger of its input and its output."""
-        if self.collective is None:
-            return integer(self.bytes)
-        elements = max(integer(self.elements_in) or 0, integer(self.elements_out) or 0)
-        width = _ELEMENT_BYTES.get(str(self.dtype))
-        return integer(self.bytes) if width is None else elements * width
+        if self.bytes is not None or self.dtype not in _ELEMENT_BYTES:
+            return self.bytes
+        return max(self.elements_in or 0, self.elements_out or 0) * _ELEMENT_BYTES[self.dtype]
 
 
-_decode_details = msgspec.json.Decoder(list[Details]).decode
+_decode_details = msgspec.json.Decoder(list[Details], strict=False).decode
 _decode_members = msgspec.json.Decoder(dict[str, Raw]).decode
 
 
@@ -53,7 +53,18 @@ def details_of(arguments: Sequence[Raw]) -> list[Details]:
         found = []
     if len(found) == len(arguments):
         return found
-    return [Details()] if len(arguments) == 1 else [details_of([args])[0] for args in arguments]
+    return list(map(_usable_details, arguments))
+
+
+def _usable_details(args: Raw) -> Details:
+    """A member of the wrong type costs none of the others."""
+    details, members = Details(), members_of(args)
+    for name, key in zip(Details.__struct_fields__, Details.__struct_encode_fields__, strict=True):
+        if key in members:
+            with contextlib.suppress(msgspec.DecodeError):
+                (alone,) = _decode_details(msgspec.json.encode([{key: members[key]}]))
+                setattr(details, name, getattr(alone, name))
+    return details
 
 
 def members_of(args: Raw | bytes) -> dict[str, Raw]:

@@ -2,13 +2,10 @@
 
 from __future__ import annotations
 
-import enum
 import math
 import re
 from collections import Counter
-from collections.abc import Sequence
 from dataclasses import dataclass
-from operator import attrgetter
 from typing import Any
 
 import numpy as np
@@ -16,8 +13,9 @@ import numpy as np
 from optix._formats import chrome_args
 from optix._formats.building import Growing, GrowingArguments, Numbering
 from optix._formats.chrome_args import integer, members_of, value_of
-from optix._formats.chrome_json import Event, Identifier
+from optix._formats.chrome_json import Event
 from optix._formats.chrome_pairs import Edges, Rows
+from optix._formats.chrome_sites import Detail, Role, SiteTable
 from optix._formats.chrome_stream import Batch
 from optix._formats.chrome_tracks import Lanes
 from optix._model.columns import (
@@ -32,76 +30,11 @@ from optix._model.columns import (
     Stall,
     Stalls,
     Steps,
-    Table,
-    _column,
 )
 from optix._model.data import Kind, Label
 from optix._native import scanner
 
-
-class Role(enum.IntEnum):
-    """What becomes of an event. The first three become spans."""
-
-    COMPLETE = 0
-    BEGIN = 1
-    ASYNC_BEGIN = 2
-    END = 3
-    ASYNC_END = 4
-    MARK = 5
-    COUNTER = 6
-    FLOW = 7
-    STALL = 8
-    METADATA = 9
-    IGNORED = 10
-    UNKNOWN = 11
-    UNTIMED = 12
-
-
-_ROLES = {
-    "X": Role.COMPLETE,
-    "B": Role.BEGIN,
-    "E": Role.END,
-    **dict.fromkeys("bS", Role.ASYNC_BEGIN),
-    **dict.fromkeys("eF", Role.ASYNC_END),
-    **dict.fromkeys("iInRTpP", Role.MARK),
-    "C": Role.COUNTER,
-    **dict.fromkeys("stf", Role.FLOW),
-    "M": Role.METADATA,
-}
-
-# Kineto's categories, in lower case: until 2022 they were shorter, and had capitals.
-KINDS = {
-    **dict.fromkeys(("cpu_op", "operator", "hpu_op"), Kind.OPERATOR),
-    **dict.fromkeys(("kernel", "cuda_graph", "mtia_ccp_events"), Kind.KERNEL),
-    **dict.fromkeys(("gpu_memcpy", "memcpy"), Kind.COPY),
-    **dict.fromkeys(("gpu_memset", "memset"), Kind.MEMSET),
-    **dict.fromkeys(("gpu_user_annotation", "cuda_sync", "cuda_event"), Kind.DEVICE_OTHER),
-    **dict.fromkeys(("cuda_profiler_range", "xpu_scope_profiler"), Kind.DEVICE_OTHER),
-    "Runtime": Kind.RUNTIME,
-}
-_RUNTIME = re.compile(r"(cuda|hip|rocm|xpu|mtia|glow|aiu|privateuse1)_(runtime|driver)")
-_LAUNCH_ARROWS = {("ac2g", "ac2g"), ("async", "launch"), ("async_gpu", "async_gpu")}
-_LAUNCH_ARROWS |= {("async_cpu_to_gpu", "async_gpu")}
 _XLA_BYTES = re.compile(r"(?:size|num_bytes):(\d{1,18})")
-
-SiteKey = tuple[str | None, str | None, str | None, Identifier, Identifier]
-_site_key = attrgetter("ph", "cat", "name", "pid", "tid")
-
-
-def kind_of(category: str) -> Kind:
-    if _RUNTIME.fullmatch(category):
-        return Kind.RUNTIME
-    return KINDS.get(category) or KINDS.get(category.lower(), Kind.HOST)
-
-
-@dataclass(frozen=True, eq=False)
-class Sites(Table):
-    """What follows from an event's phase, category, name, pid and tid, worked out once for each."""
-
-    role: Bytes = _column(np.uint8)
-    detailed: Bytes = _column(np.uint8)  # whether the arguments say something that optix acts on
-    label: Int32s = _column(np.int32)
-    lane: Int32s = _column(np.int32)
 
 
 @dataclass(frozen=True)
@@ -125,9 +58,8 @@ class _Cells:
         return list(map(self.events.__getitem__, rows.tolist()))
 
 
-def _times(events: Sequence[Event], key: str) -> Int64s:
-    texts = b"\0".join(map(attrgetter(key), events))
-    return np.frombuffer(scanner.nanoseconds(texts), np.int64)[: len(events)].copy()
+def _times(events: list[Event], key: str) -> Int64s:
+    return np.frombuffer(scanner.nanoseconds(events, key), np.int64).copy()
 
 
 class Collector:
@@ -151,13 +83,11 @@ class Collector:
         self.without_duration = 0
         self.negative_durations = 0
         self._keep_arguments = keep_arguments
-        self._sites = Growing(Sites)
-        self._new_sites: list[tuple[int, bool, int, int]] = []
-        self._site_numbers: Numbering[SiteKey] = Numbering(self._describe_site)
+        self._sites = SiteTable(self.labels, self.lanes)
 
     def add(self, batch: Batch) -> None:
         events, size = batch.events, len(batch.events)
-        sites = self._sites_of(events)
+        sites = self._sites.of(events)
         cells = _Cells(
             events,
             sites.role,
@@ -172,8 +102,8 @@ class Collector:
         )
         cells.role[(cells.time == scanner.NO_TIME) & (cells.role < Role.METADATA)] = Role.UNTIMED
         self._settle_durations(cells)
-        if sites.detailed.any():
-            self._read_details(cells, np.flatnonzero(sites.detailed))
+        if sites.detail.any():
+            self._read_details(cells, sites.detail)
         for row in batch.marked:
             if cells.role[row] < Role.METADATA:
                 self._read_rare_keys(cells, row)
@@ -187,33 +117,9 @@ class Collector:
             Role.UNKNOWN: self._count_unknown,
             Role.UNTIMED: self._count_untimed,
         }
-        for role in np.flatnonzero(np.bincount(cells.role)).tolist():
+        for role in map(Role, np.flatnonzero(np.bincount(cells.role)).tolist()):
             if role in handlers:
                 handlers[role](cells, np.flatnonzero(cells.role == role))
-
-    def _sites_of(self, events: list[Event]) -> Sites:
-        numbers = map(self._site_numbers.__getitem__, map(_site_key, events))
-        site = np.fromiter(numbers, np.intp, len(events))
-        if self._new_sites:
-            role, detailed, label, lane = zip(*self._new_sites, strict=True)
-            self._sites.add(len(role), role=role, detailed=detailed, label=label, lane=lane)
-            self._new_sites.clear()
-        return self._sites.view().take(site)
-
-    def _describe_site(self, key: SiteKey) -> None:
-        phase, category, name, pid, tid = key
-        category, name = category or "", name or ""
-        role = _ROLES.get(phase or "", Role.UNKNOWN)
-        if role == Role.FLOW and (category, name) in _LAUNCH_ARROWS:
-            role = Role.IGNORED  # they say what the correlations say
-        elif role == Role.COMPLETE and category == "optix.stall":
-            role = Role.STALL
-        kind = kind_of(category) if role <= Role.ASYNC_BEGIN else Kind.HOST
-        named = role in (Role.MARK, Role.FLOW) or role <= Role.ASYNC_BEGIN
-        label = self.labels[Label(name, category, kind)] if named else 0
-        lane = self.lanes.number(pid, tid) if role < Role.METADATA else 0
-        detailed = kind >= Kind.RUNTIME or (kind == Kind.OPERATOR and name == "record_param_comms")
-        self._new_sites.append((role, detailed, label, lane))
 
     def _settle_durations(self, cells: _Cells) -> None:
         complete = (cells.role == Role.COMPLETE) | (cells.role == Role.STALL)
@@ -233,22 +139,24 @@ class Collector:
             else:
                 cells.role[row] = Role.UNTIMED
 
-    def _read_details(self, cells: _Cells, rows: Rows) -> None:
+    def _read_details(self, cells: _Cells, detail: Bytes) -> None:
+        rows = np.flatnonzero(detail)
         events = cells.picked(rows)
         found = chrome_args.details_of([event.args for event in events])
-        cells.correlation[rows] = [integer(details.correlation) or 0 for details in found]
-        for row, event, details in zip(rows.tolist(), events, found, strict=True):
+        cells.correlation[rows] = [details.correlation or 0 for details in found]
+        for index in np.flatnonzero(detail[rows] == Detail.ALL).tolist():
+            event, details = events[index], found[index]
             if details.device is not None and event.pid != details.device:
-                cells.lane[row] = self.lanes.number(event.pid, event.tid, integer(details.device))
+                cells.lane[rows[index]] = self.lanes.number(event.pid, event.tid, details.device)
             if details.bytes is not None or details.collective is not None:
-                self._keep_size(cells, row, details.size(), details.collective)
+                self._keep_size(cells, int(rows[index]), details.size(), details.collective)
 
-    def _keep_size(self, cells: _Cells, row: int, size: int | None, collective: object) -> None:
+    def _keep_size(self, cells: _Cells, row: int, size: int | None, collective: str | None) -> None:
         """Reports need these two, so they are kept even when other arguments are not."""
         kept: dict[str, Any] = members_of(cells.events[row].args) if self._keep_arguments else {}
         if size is not None:
             kept["bytes"] = size
-        if isinstance(collective, str):
+        if collective is not None:
             kept["Collective name"] = collective
         cells.args[row] = chrome_args.encoded(kept)
 
@@ -283,7 +191,7 @@ class Collector:
             if own.get(f"optix.{flag.name}".lower()) is True:
                 cells.flags[row] |= np.uint8(flag)
         cells.task[row] = (integer(own.get("optix.task")) or 0) & 0x7FFFFFFF
-        if (kind := integer(own.get("optix.kind"))) in range(len(Kind)):
+        if (kind := integer(own.get("optix.kind"))) is not None and kind in range(len(Kind)):
             cells.label[row] = self.labels[Label(event.name or "", event.cat or "", Kind(kind))]
         number = integer(own.get("optix.step"))
         if number is not None and cells.role[row] == Role.COMPLETE:
