@@ -84,6 +84,7 @@ class Copier:
         self._value = value
         parts = list(reachable(value))
         self._flat = [part for part in parts if _is_flat(part)]
+        self._sentinels = {id(part): part for part in parts if type(part) is object}
         self._views = [part for part in parts if isinstance(part, memoryview)]
         self._regions = _regions(
             [
@@ -99,6 +100,7 @@ class Copier:
 
     def __call__(self) -> Any:
         memo: dict[int, Any] = {id(part): part.copy() for part in self._flat}
+        memo.update(self._sentinels)
         for view in self._views:
             data = view.tobytes() if view.readonly else bytearray(view)
             fresh = memoryview(data)

@@ -204,7 +204,7 @@ def _objects(expected: Any, actual: Any, where: str) -> _Steps:
             # Attributes are looked into, for their tolerances and for the path.
             if not getattr(expected, "__dict__", None):
                 yield _unequal(where, "", brief(expected), brief(actual))
-    if (
+    if type(expected) is object or (  # a sentinel or a function is nothing but its identity
         callable(expected)
         and hasattr(expected, "__qualname__")
         and not hasattr(expected, "__self__")

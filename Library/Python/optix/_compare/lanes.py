@@ -8,9 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from optix._compare import clock
+from optix._compare import clock, placement
 from optix._compare.arrays import Difference
-from optix._compare.checking import FAILURES, SIDES, Case, Disagreement, describe_error
+from optix._compare.checking import FAILURES, SIDES, Case, Disagreement, Function, describe_error
 from optix._compare.result import Side, Timing
 from optix._model.columns import Floats
 
@@ -20,6 +20,7 @@ _LONG_NS = 5_000_000
 _MAX_BATCH = 20_000
 _DISTURBED = 0.05  # of a batch's time
 _STEADY_ROUNDS = 5
+_TWINS = 12
 _LATENCY_CALLS = 1000
 
 
@@ -33,6 +34,7 @@ class Lane:
         self._batch: dict[Side, int] = dict.fromkeys(SIDES, 1)
         self._best: dict[Side, float] = {side: max(case.call_ns[side], 1) for side in SIDES}
         self._shared: tuple[Any, ...] | None = None
+        self._twins: dict[Side, list[Function]] = {side: [] for side in SIDES}
         self._steady = 0
         self._rounds = self._clean = 0
         self.warmup_rounds = 0
@@ -53,6 +55,19 @@ class Lane:
         self._best = {side: min(self._best[side], times[side]) for side in SIDES}
         self.warmup_rounds += 1
         self._size_batches()
+
+    def scatter(self, allowed_ns: int) -> None:
+        """Give each side as many warm twins as there is time for."""
+        timed = self.case.timed
+        calls = {side: placement.calls_to_specialise(timed[side]) for side in SIDES}
+        cost = sum(calls[side] * (self._best[side] + self.case.copy_ns) for side in SIDES)
+        count = min(_TWINS, int(allowed_ns // cost))
+        if count < 3:  # of two places, the median could not tell which is the odd one
+            return
+        for side in SIDES * count:
+            if twin := placement.relocated(timed[side]):
+                self._time(side, twin, max(calls[side], self._batch[side]))
+                self._twins[side].append(twin)
 
     def sped_up(self) -> bool:
         """Whether one side has left its warm-up's pace far behind, as when a JIT steps in late."""
@@ -140,10 +155,13 @@ class Lane:
     def _round(self) -> tuple[dict[Side, float], bool | None]:
         began = clock.now()
         order = SIDES if self._coin.getrandbits(1) else SIDES[::-1]
-        if max(self._best.values()) < _LONG_NS:
-            # Untimed, so that each timed batch finds the caches as the other side left them.
-            self._time(order[1])
-        batches = {side: self._time(side) for side in order}
+        batches = {}
+        for side in order:
+            function = self._coin.choice(self._twins[side] or [self.case.timed[side]])
+            if self._best[side] < _LONG_NS:
+                # Untimed, so that the batch finds its own code in the caches, whatever ran before.
+                self._time(side, function, 1 + self._batch[side] // 8)
+            batches[side] = self._time(side, function, self._batch[side])
         losses = [lost > _DISTURBED * wall for wall, lost in batches.values() if lost is not None]
         disturbed = any(losses) if losses else None
         self._rounds += 1
@@ -151,9 +169,10 @@ class Lane:
         self.round_ns = clock.now() - began
         return {side: batches[side][0] / self._batch[side] for side in SIDES}, disturbed
 
-    def _time(self, side: Side) -> tuple[int, int | None]:
-        function, wait, now = self.case.timed[side], self.case.waits[side], clock.now
-        *batch, last = self._arguments(self._batch[side])
+    def _time(self, side: Side, function: Function, calls: int) -> tuple[int, int | None]:
+        """The wall time of a batch, and how much of it the OS took."""
+        wait, now = self.case.waits[side], clock.now
+        *batch, last = self._arguments(calls)
         try:
             wait(last)  # copying may have queued work too
             before = self._scheduler.read()

@@ -79,6 +79,9 @@ def _can_stop(lanes: Sequence[Lane], alpha: float, spent: int, allowed: int) -> 
 def run(lanes: Sequence[Lane], deadline: int) -> float:
     """Fill the lanes with rounds. Returns the error rate to assess them at."""
     _warm_up(lanes, deadline)
+    share = (deadline - clock.now()) // (6 * len(lanes))
+    for lane in lanes:
+        lane.scatter(share)
     began = clock.now()
     restarts, rounds, next_look = 0, 0, 1
     while clock.now() + sum(lane.round_ns for lane in lanes) <= deadline:

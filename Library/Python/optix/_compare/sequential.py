@@ -13,10 +13,13 @@ from optix._compare.result import Verdict
 from optix._model.columns import Floats
 
 CONFIDENCE = 0.99
-# Where code and data happen to lie in memory moves a time by a percent or so, and no number of
-# rounds averages that out. Smaller differences are not put down to the code.
-_SAME = math.log(1.02)
+# Where native code, callees and data happen to lie in memory moves a time by a percent or two, and
+# no number of rounds averages that out. Smaller differences are not put down to the code.
+_SAME = math.log(1.03)
 _FLOOR = math.log(1.01)
+# Added to each end of an interval, for the small biases that all rounds share.
+_BIAS = math.log(1.005)
+_PRECISE = math.log(1.02)
 # What ``risk`` leaves of the error rate, for a last look at very few rounds.
 _LAST_LOOK = (1 - CONFIDENCE) / 4
 
@@ -40,7 +43,7 @@ class Estimate:
     @property
     def precise(self) -> bool:
         """Narrow enough that ``require`` does not fail a candidate for want of rounds."""
-        return (self.high - self.low) / 2 <= _SAME * max(1, abs(self.middle))
+        return (self.high - self.low) / 2 <= _PRECISE * max(1, abs(self.middle))
 
     def including(self, value: float) -> Estimate:
         return Estimate(self.middle, min(self.low, value), max(self.high, value))
@@ -70,14 +73,14 @@ def estimate(ratios: Floats, alpha: float, *, final: bool = False) -> Estimate |
     count = len(ratios)
     ordered = np.sort(ratios)
     if trimmed := _trimmed(count, alpha):
-        return Estimate(float(np.median(ordered)), ordered[trimmed - 1], ordered[-trimmed])
-    if not final or count < 3:
+        low, high = ordered[trimmed - 1], ordered[-trimmed]
+    elif final and count >= 3:
+        # A slow function ran out of budget. This is a single look, so a fixed-size interval holds.
+        reach = critical_t(_LAST_LOOK, count - 1) * ratios.std(ddof=1) / math.sqrt(count)
+        low, high = min(ratios.mean() - reach, ordered[0]), max(ratios.mean() + reach, ordered[-1])
+    else:
         return None
-    # A slow function ran out of budget. This is a single look, so a fixed-size interval holds.
-    student = critical_t(_LAST_LOOK, count - 1)
-    mean, reach = ratios.mean(), student * ratios.std(ddof=1) / math.sqrt(count)
-    low, high = min(mean - reach, ordered[0]), max(mean + reach, ordered[-1])
-    return Estimate(float(np.median(ordered)), low, high)
+    return Estimate(float(np.median(ordered)), float(low) - _BIAS, float(high) + _BIAS)
 
 
 def needs_normality(rounds: int, alpha: float) -> bool:

@@ -1,0 +1,53 @@
+"""The pytest plug-in: ``--optix`` records the run, with a span for each test.
+
+pytest imports this in every run, so it lies outside the package and imports optix only when asked.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Generator
+from pathlib import Path
+
+import pytest
+
+
+def pytest_addoption(parser: pytest.Parser) -> None:
+    group = parser.getgroup("optix")
+    # An optional value would take the "tests/test_a.py" of "pytest --optix tests/test_a.py".
+    group.addoption("--optix", action="store_true", help="record the run, with a span per test")
+    group.addoption(
+        "--optix-output", metavar="PATH", help="record to PATH (default: pytest.optix)"
+    )
+
+
+def pytest_configure(config: pytest.Config) -> None:
+    output = config.getoption("optix_output")
+    if output or config.getoption("optix"):
+        path = config.invocation_params.dir / (output or "pytest.optix")
+        config.pluginmanager.register(_Recorder(path), "optix-recorder")
+
+
+class _Recorder:
+    def __init__(self, path: Path) -> None:
+        self._path = path
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_sessionstart(self, session: pytest.Session) -> None:
+        import optix
+
+        try:
+            recording = optix.profile(self._path)
+            recording.start()
+        except optix.OptixError as error:
+            raise pytest.UsageError(f"--optix: {error}") from error
+        session.config.add_cleanup(recording.stop)
+
+    @pytest.hookimpl(hookwrapper=True)
+    def pytest_runtest_protocol(self, item: pytest.Item) -> Generator[None, object, None]:
+        import optix
+
+        with optix.span(item.nodeid):
+            yield
+
+    def pytest_terminal_summary(self, terminalreporter: pytest.TerminalReporter) -> None:
+        terminalreporter.write_sep("-", f"optix capture: {self._path}")
