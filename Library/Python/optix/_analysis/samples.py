@@ -34,6 +34,7 @@ class NativeCall:
     caller: str
     file: str
     line: int
+    code: str
     samples: int
     functions: Sequence[FunctionShare]
 
@@ -58,7 +59,7 @@ class SampleSummary:
 def summarize_samples(data: TraceData) -> SampleSummary:
     stacks, samples = data.stacks, data.samples
     if stacks.flat is not None:
-        return SampleSummary(stacks.flat.total, _flat_shares(stacks.flat), stacks.unit)
+        return SampleSummary(stacks.flat.total, flat_shares(stacks.flat), stacks.unit)
     if not len(samples):
         return SampleSummary()
     return SampleSummary(
@@ -95,33 +96,43 @@ def native_calls(stacks: Stacks, samples: Samples) -> tuple[NativeCall, ...]:
             tallies[frames[len(native)]].add(native, weight)
     hottest = sorted(tallies.items(), key=lambda item: -item[1].total)[:_NATIVE_CALLS]
     return tuple(
-        NativeCall(site.name, site.file, site.line, tally.total, tally.shares())
+        NativeCall(site.name, site.file, site.line, site.code, tally.total, tally.shares())
         for site, tally in hottest
     )
 
 
 class _Tally:
-    """Sums by function: the lines of one function count as one."""
+    """Sums by function.
+
+    A Python function is its name and file. A native one is its name alone, because samplers give
+    for its file now a source file and now a library.
+    """
 
     def __init__(self) -> None:
         self.total = 0
-        self._self: Counter[tuple[str, str, bool]] = Counter()
-        self._cumulative: Counter[tuple[str, str, bool]] = Counter()
+        self._frames: dict[tuple[str, str], Frame] = {}
+        self._self: Counter[tuple[str, str]] = Counter()
+        self._cumulative: Counter[tuple[str, str]] = Counter()
 
     def add(self, innermost_first: Sequence[Frame], weight: int) -> None:
-        if not innermost_first:
+        frames = {
+            (frame.name, "" if frame.native else frame.file): frame for frame in innermost_first
+        }
+        if not frames:
             return
-        functions = [(frame.name, frame.file, frame.native) for frame in innermost_first]
         self.total += weight
-        self._self[functions[0]] += weight
-        for function in dict.fromkeys(functions):
+        self._self[next(iter(frames))] += weight
+        self._frames.update(frames)
+        for function in frames:
             self._cumulative[function] += weight
 
     def shares(self) -> tuple[FunctionShare, ...]:
         return _ranked(
             [
-                FunctionShare(name, self._self[name, file, native], cumulative, file, native)
-                for (name, file, native), cumulative in self._cumulative.items()
+                FunctionShare(
+                    frame.name, self._self[key], self._cumulative[key], frame.file, frame.native
+                )
+                for key, frame in self._frames.items()
             ]
         )
 
@@ -131,7 +142,7 @@ def _ranked(shares: Sequence[FunctionShare]) -> tuple[FunctionShare, ...]:
     return tuple(sorted(shares, key=lambda share: (-share.self, -share.cumulative)))
 
 
-def _flat_shares(flat: FlatProfile) -> tuple[FunctionShare, ...]:
+def flat_shares(flat: FlatProfile) -> tuple[FunctionShare, ...]:
     return _ranked(
         [
             FunctionShare(

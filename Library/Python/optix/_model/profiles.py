@@ -16,6 +16,7 @@ class Frame:
     file: str = ""  # a source file, or the library of a native function
     line: int = 0
     native: bool = False
+    code: str = ""  # the text of a line of Python that called native code, where it was recorded
 
 
 @dataclass(frozen=True, slots=True)
@@ -34,6 +35,18 @@ class FlatProfile:
     functions: Sequence[FunctionTotal]
 
 
+def sum_flat(profiles: Sequence[FlatProfile]) -> FlatProfile:
+    """The profiles of several processes as one."""
+    sums: dict[Frame, FunctionTotal] = {}
+    for row in (row for profile in profiles for row in profile.functions):
+        seen = sums.get(row.frame, FunctionTotal(row.frame, 0, 0))
+        calls = None if row.calls is None else row.calls + (seen.calls or 0)
+        sums[row.frame] = FunctionTotal(
+            row.frame, seen.self + row.self, seen.cumulative + row.cumulative, calls
+        )
+    return FlatProfile(sum(profile.total for profile in profiles), tuple(sums.values()))
+
+
 @dataclass(frozen=True, eq=False)
 class Stacks:
     """A call tree. Stack i is ``frames[frame[i]]`` called from stack ``parent[i]`` (< i, or -1)."""
@@ -41,7 +54,7 @@ class Stacks:
     frames: Sequence[Frame] = ()
     frame: Int32s = field(default_factory=lambda: np.empty(0, np.int32))
     parent: Int32s = field(default_factory=lambda: np.empty(0, np.int32))
-    unit: str = "samples"  # what weights and totals count: "samples", "ns" or "bytes"
+    unit: str = "samples"  # what weights and totals count: "samples", "ns", "bytes", "objects"
     flat: FlatProfile | None = None
 
     def walk(self, stack: int) -> Iterator[Frame]:

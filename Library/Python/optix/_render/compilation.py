@@ -7,89 +7,108 @@ from collections.abc import Sequence
 from rich.console import Console
 
 from optix._analysis.compilation import CompileSummary, StageSummary
-from optix._model.profiles import IR, Pass
-from optix._render.samples import (
-    function_table,
-    hottest,
-    percent,
-    plain_table,
-    print_native_calls,
-    short_name,
-)
-from optix._render.terminal import printable
+from optix._model.profiles import Pass
+from optix._render.samples import hottest, percent, print_functions, print_native_calls
+from optix._render.terminal import plural, print_heading, print_item, print_table
 from optix._units import format_duration, format_size
 
 _REPORTS = 12
+_OPENED_KERNELS = 3
 _PASSES = 10
 _STAGE_PASSES = 5
+_OPERATIONS = 4
 _NOTABLE = 0.1  # the share of a kernel's time from which a stage is opened up
 
 
 def print_compilation(result: Sequence[CompileSummary], console: Console) -> None:
-    slowest = sorted(range(len(result)), key=lambda index: -result[index].total_ns)[:_REPORTS]
-    for index in sorted(slowest):
-        _print_report(result[index], console)
-    if hidden := len(result) - len(slowest):
-        console.print(f"\n... and {hidden:,} quicker reports (--json lists all)", style="dim")
-    if len(result) > 1 and not all(report.stages for report in result):
+    kernels = sorted((report for report in result if report.stages), key=_slowness)
+    if len(kernels) > 1:
+        print_heading(console, f"Compiled {plural(len(kernels), 'kernel')}")
+        shown = kernels[:_REPORTS]
+        print_table(console, "kernel", [_title(kernel) for kernel in shown], _times(shown))
+        _print_hidden(len(kernels) - len(shown), console)
+    for kernel in kernels[:_OPENED_KERNELS]:
+        _print_kernel(kernel, console)
+
+    tables = [report for report in result if not report.stages]
+    slowest = sorted(range(len(tables)), key=lambda index: _slowness(tables[index]))[:_REPORTS]
+    for table in (tables[index] for index in sorted(slowest)):
+        print_heading(console, f"{_title(table)}: {_timing(table)}")
+        _print_passes(table.passes, _PASSES, table.total_ns, console)
+    _print_hidden(len(tables) - len(slowest), console)
+    if tables and len(result) > 1:
         console.print("\nThese reports can overlap, so their times are not added up.", style="dim")
 
 
-def _print_report(report: CompileSummary, console: Console) -> None:
-    title = printable(report.title) + ("" if report.finished else " (unfinished)")
-    console.print(f"\n{title}: {_timing(report)}", style="bold")
-    if not report.stages:
-        _print_passes(report.passes, _PASSES, report.total_ns, console)
-        return
-    table = plain_table(
-        "time", "share", "unexplained", "IR size", left=("stage", "commonest operations")
+def _print_kernel(kernel: CompileSummary, console: Console) -> None:
+    print_heading(console, f"Kernel {_title(kernel)}: {_timing(kernel)}")
+    stages = kernel.stages
+    print_table(
+        console,
+        "stage",
+        [stage.name for stage in stages],
+        {
+            **_times(stages),
+            "IR size": [format_size(stage.ir.bytes) if stage.ir else "-" for stage in stages],
+        },
     )
-    for stage in report.stages:
-        table.add_row(
-            format_duration(stage.total_ns),
-            percent(stage.total_ns, report.total_ns),
-            format_duration(stage.unattributed_ns),
-            format_size(stage.ir.bytes) if stage.ir else "-",
-            printable(stage.name),
-            _operations(stage.ir),
-        )
-    console.print(table)
-    for stage in report.stages:
-        if stage.total_ns >= _NOTABLE * report.total_ns and (stage.passes or stage.samples):
+    listed = [(stage.name, stage.ir) for stage in stages if stage.ir and stage.ir.commonest]
+    if listed:
+        print_heading(console, "Commonest operations in each stage's IR")
+    for name, ir in listed:
+        counts = ", ".join(f"{op.name} {op.count:,}" for op in ir.commonest[:_OPERATIONS])
+        print_item(console, f"{name} ({ir.operations:,} in all): {counts}")
+    for stage in stages:
+        if stage.total_ns >= _NOTABLE * kernel.total_ns and (stage.passes or stage.samples):
             _print_stage(stage, console)
 
 
 def _print_stage(stage: StageSummary, console: Console) -> None:
-    console.print(f"\nStage {printable(stage.name)}: {_timing(stage)}", style="bold")
+    print_heading(console, f"Stage {stage.name}: {_timing(stage)}")
     _print_passes(stage.passes, _STAGE_PASSES, stage.total_ns, console)
     if stage.samples and stage.unattributed_ns >= _NOTABLE * stage.total_ns:
-        console.print(f"Python functions in the unexplained time ({stage.samples:,} samples)")
-        console.print(function_table(hottest(stage.python, 4, 0), stage.samples))
+        console.print(f"\nIn the unexplained time ({plural(stage.samples, 'sample')}):")
+        print_functions(console, "Python function", hottest(stage.python, 4, 0), stage.samples)
         print_native_calls(stage.native_calls, stage.samples, console)
 
 
 def _print_passes(passes: Sequence[Pass], limit: int, total_ns: int, console: Console) -> None:
-    if not passes:
-        return
-    table = plain_table("wall", "share", "calls", left=("pass",))
-    for row in passes[:limit]:
-        table.add_row(
-            format_duration(row.wall_ns),
-            percent(row.wall_ns, total_ns),
-            f"{row.calls:,}",
-            short_name(row.name),
+    if shown := passes[:limit]:
+        print_table(
+            console,
+            "pass",
+            [row.name for row in shown],
+            {
+                "wall": [format_duration(row.wall_ns) for row in shown],
+                "share": [percent(row.wall_ns, total_ns) for row in shown],
+                "calls": [f"{row.calls:,}" for row in shown],
+            },
         )
-    console.print(table)
+
+
+def _print_hidden(count: int, console: Console) -> None:
+    if count:
+        console.print(f"... and {count:,} quicker (optix report --json lists all)", style="dim")
+
+
+def _times(parts: Sequence[CompileSummary | StageSummary]) -> dict[str, list[str]]:
+    return {
+        "time": [format_duration(part.total_ns) for part in parts],
+        "unexplained": [format_duration(part.unattributed_ns) for part in parts],
+    }
+
+
+def _slowness(report: CompileSummary) -> int:
+    return -report.total_ns
+
+
+def _title(report: CompileSummary) -> str:
+    return report.title + ("" if report.finished else " (unfinished)")
 
 
 def _timing(part: CompileSummary | StageSummary) -> str:
     text = format_duration(part.total_ns)
     if part.unattributed_ns:
         share = percent(part.unattributed_ns, part.total_ns)
-        text += f", of which no pass explains {format_duration(part.unattributed_ns)} ({share})"
+        text += f", {format_duration(part.unattributed_ns)} ({share}) unexplained by any pass"
     return text
-
-
-def _operations(ir: IR | None) -> str:
-    commonest = ir.commonest[:3] if ir else ()
-    return ", ".join(f"{printable(operation.name)} {operation.count:,}" for operation in commonest)

@@ -1,0 +1,30 @@
+"""Reports that were printed to a terminal or a log, as plain lines."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator
+
+from optix._formats.source import Source
+
+# Colours and cursor movements, and the byte-order marks left where files were joined.
+_DECORATION = re.compile(r"\x1b(?:\[[0-9;:?]*[A-Za-z]|\([AB0])|\ufeff")
+
+
+def undecorated(text: str) -> str:
+    return _DECORATION.sub("", text)
+
+
+def plain_lines(source: Source) -> Iterator[str]:
+    return map(undecorated, source.lines())
+
+
+def head_text(source: Source) -> str:
+    return undecorated(source.head.decode(errors="replace"))
+
+
+def scaled(number: str, unit: int) -> int:
+    """A decimal number times a whole unit, without the rounding of a float."""
+    whole, _, fraction = number.partition(".")
+    divisor: int = 10 ** len(fraction)
+    return int(whole + fraction) * unit // divisor
