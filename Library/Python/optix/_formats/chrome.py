@@ -23,6 +23,7 @@ from optix._model.data import Kind, Process, TraceData
 _NOTES = ("deviceProperties", "distributedInfo")
 _MEMBERS = (*_NOTES, "baseTimeNanoseconds", "host_name", "optix", "schemaVersion")
 _MEMBER = re.compile(rf'"({"|".join(_MEMBERS)})"\s*:\s*')
+_MAX_MEMBER_CHARACTERS = 8 << 20
 _HOUR_NS = 3600 * 10**9
 
 
@@ -99,14 +100,17 @@ def _members(surroundings: bytes) -> dict[str, Any]:
     decoder = json.JSONDecoder(strict=False, parse_constant=lambda _: None)
     members: dict[str, Any] = {}
     for key in itertools.islice(_MEMBER.finditer(text), 64):
+        if key[1] in members:
+            continue
         try:
-            members.setdefault(key[1], encodable(decoder.raw_decode(text, key.end())[0]))
+            value, _ = decoder.raw_decode(text[key.end() : key.end() + _MAX_MEMBER_CHARACTERS])
+            members[key[1]] = encodable(value)
         except (ValueError, RecursionError):
             rank = re.compile(r'\{[^{}]{0,999}?"rank"\s*:\s*(\d{1,9})\s*[,}]').match(
                 text, key.end()
             )
             if rank and key[1] == "distributedInfo":
-                members.setdefault(key[1], {"rank": int(rank[1])})
+                members[key[1]] = {"rank": int(rank[1])}
     return members
 
 
@@ -160,7 +164,7 @@ def _merge_arguments(found: Collector, spans: Spans, rows: Int32s, at_end: Int32
 
 def _extend_open_spans(spans: Spans, times: list[Int64s]) -> None:
     """A span that never ended runs to the last thing seen."""
-    rows = np.flatnonzero(spans.flags & SpanFlag.OPEN)
+    rows = np.flatnonzero(spans.flags & np.uint8(SpanFlag.OPEN))
     rows = rows[spans.duration[rows] == 0]
     if len(rows):
         last = max(column.max() for column in (spans.start + spans.duration, *times) if len(column))

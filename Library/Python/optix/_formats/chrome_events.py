@@ -13,7 +13,7 @@ import numpy as np
 from optix._formats import chrome_args
 from optix._formats.building import Growing, GrowingArguments, Numbering
 from optix._formats.chrome_args import integer, members_of, value_of
-from optix._formats.chrome_json import Event
+from optix._formats.chrome_json import Event, Identifier
 from optix._formats.chrome_pairs import Edges, Rows
 from optix._formats.chrome_sites import Detail, Role, SiteTable
 from optix._formats.chrome_stream import Batch
@@ -34,6 +34,7 @@ from optix._model.columns import (
 from optix._model.data import Kind, Label
 from optix._native import scanner
 
+_EMPTY = Event()
 _XLA_BYTES = re.compile(r"(?:size|num_bytes):(\d{1,18})")
 
 
@@ -250,7 +251,7 @@ class Collector:
         """Keys of the form (operation, pid, name), where the operation is what an id names."""
         groups = []
         for event in events:
-            local = isinstance(event.id2, dict) and "local" in event.id2
+            local = event.id2 is not None and event.id2.local is not None
             operation = (event.cat or "", str(event.scope), str(_id(event)), local and event.pid)
             groups.append(self.async_groups[operation, event.pid, event.name])
         return groups
@@ -316,17 +317,17 @@ class Collector:
 
     def _count_unknown(self, cells: _Cells, rows: Rows) -> None:
         # Many writers end their array with {}, to be spared the last comma.
-        events = [event for event in cells.picked(rows) if event != Event()]
+        events = [event for event in cells.picked(rows) if event != _EMPTY]
         self.unknown_phases.update(event.ph or "" for event in events)
 
     def _count_untimed(self, _: _Cells, rows: Rows) -> None:
         self.untimed += len(rows)
 
 
-def _id(event: Event) -> Any:
-    if isinstance(event.id2, dict):
-        return event.id2.get("global", event.id2.get("local"))
-    return event.id
+def _id(event: Event) -> Identifier:
+    if event.id2 is None:
+        return event.id
+    return event.id2.shared if event.id2.local is None else event.id2.local
 
 
 def _number(text: bytes) -> float | None:

@@ -10,10 +10,17 @@ from typing import Any
 import msgspec
 from msgspec import Raw
 
+from optix._native import scanner
+
 ABSENT = Raw(b"")
 MAX_MENDED_BYTES = 1 << 20
 
 Identifier = int | float | str | None
+
+
+class ScopedId(msgspec.Struct, gc=False):
+    local: Identifier = None
+    shared: Identifier = msgspec.field(default=None, name="global")
 
 
 class Event(msgspec.Struct, gc=False):
@@ -27,13 +34,13 @@ class Event(msgspec.Struct, gc=False):
     ts: Raw = ABSENT
     dur: Raw = ABSENT
     args: Raw = ABSENT
-    id: Any = None
-    id2: Any = None
-    scope: Any = None
+    id: Identifier = None
+    id2: ScopedId | None = None
+    scope: Identifier = None
     tdur: Raw = ABSENT
-    bind_id: Any = None
-    flow_in: Any = None
-    flow_out: Any = None
+    bind_id: Identifier = None
+    flow_in: bool | Identifier = None
+    flow_out: bool | Identifier = None
 
 
 decode_events = msgspec.json.Decoder(list[Event]).decode
@@ -49,6 +56,7 @@ _VALUE = re.compile(
 )
 _ESCAPE_OR_STRAY = re.compile(r'(\\["\\/bfnrt]|\\u[0-9a-fA-F]{4})|["\\]')
 _NOT_FINITE = re.compile(r"(?<=[:,\[ ])-?(?:nan|inf)(?=\s*[,\]}])")
+_TRAILING_COMMA = re.compile(r",(?=\s*\}\s*(?:\}\s*)?\Z)")
 _ARGS = re.compile(r',\s*"args"\s*:\s*\{')
 _PLAIN_MEMBER = re.compile(
     r'[{,]\s*("[\w .]{1,80}")\s*:\s*(-?(?:0|[1-9]\d{0,19})(?:\.\d+)?|"[\w .:/-]{0,200}")(?=\s*[,}])'
@@ -69,7 +77,10 @@ def mend(damaged: bytes) -> Event | None:
     """The event that was meant, unless the damage touches its phase, place or times."""
     if b"\0" in damaged:  # a hole, which may join the start of one event to the end of another
         return None
-    for text in _readings(damaged.decode(errors="replace").rstrip(", \t\r\n")):
+    decoded = damaged.decode(errors="replace").rstrip(", \t\r\n")
+    if len(damaged) > MAX_MENDED_BYTES:
+        return whole(decoded.encode())
+    for text in _readings(decoded):
         try:
             value = _tolerant.raw_decode(text)
         except (ValueError, RecursionError):
@@ -83,9 +94,10 @@ def mend(damaged: bytes) -> Event | None:
 def _readings(text: str) -> Iterator[str]:
     """Ever bolder guesses at what the writer meant."""
     yield text
-    if len(text) > MAX_MENDED_BYTES or not text.endswith("}"):
+    if not text.endswith("}"):
         return
     yield (text := _NAME.sub(_escaped, text, count=1))
+    yield _TRAILING_COMMA.sub("", text)
     if args := _ARGS.search(text):
         before, inside = text[: args.end()], _NOT_FINITE.sub("null", text[args.end() :])
         yield before + inside
@@ -110,17 +122,22 @@ def _as_event(members: dict[str, Any]) -> Event | None:
         for key in ("name", "cat"):
             if not isinstance(members.get(key), str | None):
                 members[key] = msgspec.json.encode(members[key]).decode()
+        for key in ("id", "id2", "scope", "bind_id", "flow_in", "flow_out"):
+            if key in members and whole(msgspec.json.encode({key: members[key]})) is None:
+                members["id" if key == "id2" else key] = repr(members.pop(key))
         return whole(msgspec.json.encode(members))
     except RecursionError:
         return None
 
 
-def encodable(value: Any) -> Any:
+def encodable(value: Any, depth: int = 0) -> Any:
     """The value without halves of surrogate pairs, which JSON can spell and UTF-8 cannot."""
+    if depth > scanner.MAX_DEPTH:
+        raise RecursionError
     if isinstance(value, str):
         return _SURROGATE.sub("\ufffd", value)
     if isinstance(value, list):
-        return list(map(encodable, value))
+        return [encodable(item, depth + 1) for item in value]
     if isinstance(value, dict):
-        return dict(zip(map(encodable, value), map(encodable, value.values()), strict=True))
+        return {encodable(key): encodable(item, depth + 1) for key, item in value.items()}
     return value

@@ -6,6 +6,7 @@ import itertools
 import re
 from collections.abc import Generator, Iterator
 from dataclasses import dataclass
+from typing import Literal
 
 import msgspec
 import numpy as np
@@ -25,8 +26,11 @@ MAX_SURROUNDING_BYTES = 64 << 20  # of what comes before the events, and of what
 _EVENTS_KEY = re.compile(rb'"traceEvents"\s*:\s*\[')
 _PHASE_KEY = re.compile(rb'"ph"\s*:\s*"\w"')
 _ARRAY_OF_OBJECTS = re.compile(rb'\[\s*\{\s*["}]')
-_MORE_EVENTS = re.compile(rb'[\s,\]]*+\[?\s*(?=\{\s*"(?:ph|name|cat|pid|tid|ts|args)")')
+_BARE_ARRAY = re.compile(rb'\s*\[\s*\{\s*"')
+_BETWEEN_ARRAYS = re.compile(rb"[\s,\]]*+\[?")
+_NEXT_MEMBER = re.compile(rb'\s*,\s*"')
 _LAST_EVENT_END = re.compile(rb"\}(?=\s*\])")
+_ARRAY_END_AFTER_LOG = re.compile(rb'[^{}"\0]*\n[ \t]*\](?=\s*[,}])')
 _PIECE_OF_JSON = re.compile(rb'[\0-\x08\x0e-\x1a{}]|"\s*:|\xef\xbf\xbd')
 
 
@@ -50,9 +54,9 @@ def find_start(chunks: Iterator[bytes], text: bytearray) -> Start | None:
     for chunk in chunks:
         searched = max(0, len(text) - 256)
         text += chunk
-        if key := _EVENTS_KEY.search(text, searched):
+        key, phase = _EVENTS_KEY.search(text, searched), _PHASE_KEY.search(text, searched)
+        if key and not (phase and _BARE_ARRAY.match(text) and phase.start() < key.start()):
             return Start(key.end(), in_object=True)
-        phase = _PHASE_KEY.search(text, searched)
         if phase or len(text) > MAX_SURROUNDING_BYTES:
             break
     if phase is None:
@@ -90,8 +94,9 @@ class EventStream:
         self.after += self._text
         for _ in self._chunks:  # a gzip file's checksum is at its end
             pass
-        if start.in_object and not (closed and _closes_object(self.after)):
-            self._damage.cut = True
+        if start.in_object and len(self.after) < MAX_SURROUNDING_BYTES:
+            # What follows the events need not be valid: Kineto does not escape the trace's name.
+            self._damage.cut |= not closed or _fault_after_events(self.after) == "truncated"
 
     def _events(self) -> Generator[Batch, None, bool]:
         """Returns whether the array was closed."""
@@ -110,11 +115,20 @@ class EventStream:
             del self._text[:used]
             if stop == scanner.ENDED:
                 return (yield from self._last_piece(last))
-            if stop == scanner.CLOSED:
-                self._fill(BATCH_BYTES)
-                if not (more := _MORE_EVENTS.match(self._text)):
-                    return True
-                del self._text[: more.end()]
+            if stop == scanner.CLOSED and not self._events_follow():
+                return True
+
+    def _events_follow(self) -> bool:
+        """Whether the bracket was damage, or the end of only the first of several arrays."""
+        self._fill(BATCH_BYTES)
+        phase = _PHASE_KEY.search(self._text)
+        if phase is None or _EVENTS_KEY.search(self._text, 0, phase.start()):
+            return False
+        if _NEXT_MEMBER.match(self._text) and _fault_after_events(self._text) != "malformed":
+            return False
+        between = _BETWEEN_ARRAYS.match(self._text)
+        del self._text[: between.end() if between else 0]
+        return True
 
     def _fill(self, size: int) -> None:
         while len(self._text) < size and not self._ended:
@@ -186,23 +200,22 @@ class EventStream:
                 self.after = piece[end:].lstrip()[1:]
                 yield Batch([event], [0])
                 return True
+        if early := _ARRAY_END_AFTER_LOG.match(piece):
+            self.after = piece[early.end() :]
+            return True
         self.after = piece
         unreadable = self._damage.unreadable
         if event := self._mend(piece):
             yield Batch([event], [0])
-        if not ends and self._damage.unreadable > unreadable:
-            self._damage.cut = True
-        if ends:
-            self.after = piece[ends[0] :].lstrip()[1:]
+        if not ends:
+            self._damage.cut |= self._damage.unreadable > unreadable
         return bool(ends)
 
 
-def _closes_object(after: bytes) -> bool:
-    """Whether the text after the events is all there, valid or not."""
+def _fault_after_events(text: bytes | bytearray) -> Literal["truncated", "malformed"] | None:
+    """What keeps the text from being the rest of the top-level object."""
     try:
-        msgspec.json.decode(b'{"":0' + after, type=msgspec.Raw)
-    except msgspec.DecodeError as error:
-        return "truncated" not in str(error) or len(after) >= MAX_SURROUNDING_BYTES
-    except RecursionError:
-        pass
-    return True
+        msgspec.json.decode(b'{"":0' + text, type=msgspec.Raw)
+    except (msgspec.DecodeError, RecursionError) as error:
+        return "truncated" if "truncated" in str(error) else "malformed"
+    return None

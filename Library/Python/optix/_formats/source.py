@@ -51,6 +51,8 @@ class Source:
     @cached_property
     def head(self) -> bytes:
         """The content's first bytes, by which a format is recognised."""
+        if self.compressed:
+            streams.refuse_bomb(self._stored(None), str(self.path))
         return streams.peek(self.search(), HEAD_BYTES)[0][:HEAD_BYTES]
 
     def search(self) -> Iterator[bytes]:

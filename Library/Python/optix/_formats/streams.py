@@ -35,7 +35,15 @@ def peek(chunks: Iterator[bytes], size: int) -> tuple[bytes, Iterator[bytes]]:
     return first, itertools.chain([first], chunks)
 
 
-def gunzip(chunks: Iterator[bytes], name: str, damaged: Callable[[str], None]) -> Iterator[bytes]:
+def refuse_bomb(chunks: Iterator[bytes], name: str) -> None:
+    """Go ahead for as long as the data expands too much: that is far quicker than parsing it."""
+    for _ in gunzip(chunks, name, lambda _: None, while_suspect=True):
+        pass
+
+
+def gunzip(
+    chunks: Iterator[bytes], name: str, damaged: Callable[[str], None], while_suspect: bool = False
+) -> Iterator[bytes]:
     """Every byte that can be had from a gzip stream; ``damaged`` is told why there are no more."""
     taken = given = 0
     inflater = zlib.decompressobj(wbits=31)
@@ -56,16 +64,18 @@ def gunzip(chunks: Iterator[bytes], name: str, damaged: Callable[[str], None]) -
             try:
                 output = inflater.decompress(data, CHUNK_BYTES)
             except zlib.error as error:
-                yield _up_to_fault(before, data)
                 damaged(
                     "the gzip checksum is wrong, so some of what was read may be wrong too"
                     if "check" in str(error) and "header" not in str(error)
                     else "the gzip data is damaged, and nothing after the damage could be read"
                 )
+                yield _up_to_fault(before, data)
                 return
             given += len(output)
-            _check_expansion(name, taken, given)
             data = inflater.unused_data if inflater.eof else inflater.unconsumed_tail
+            _check_expansion(name, taken - len(data), given)
+            if while_suspect and CHUNK_BYTES <= given <= (taken - len(data)) * MAX_EXPANSION:
+                return
             if output:
                 yield output
             elif not data:
