@@ -11,12 +11,12 @@ import numpy as np
 from optix._analysis.groups import covered, percentile, rows_by, sum_by, union
 from optix._analysis.launches import Launches
 from optix._analysis.spans import is_wrapper, labels_where
-from optix._model.columns import Int64s
+from optix._model.columns import Int32s, Int64s
 from optix._model.data import Kind, Label, Process, TraceData
 
 _TOP = 5
 _COLLECTIVE_KERNEL = re.compile(
-    r"\b(nccl|rccl|msccl|oneccl|ccl::|nvshmem|deep_ep::)|cross_device_reduce"
+    r"\b(nccl|rccl|msccl|oneccl|xccl|ccl::|nvshmem|deep_ep::)|cross_device_reduce"
     r"|(one|two)_shot_all_reduce|multimem_all_",
     re.IGNORECASE,
 )
@@ -69,9 +69,11 @@ class DeviceSummary:
 
 
 def is_collective_kernel(label: Label) -> bool:
+    if label.kind != Kind.KERNEL:
+        return False
     # Only the function's own name counts: any kernel may take an argument of an NCCL type.
-    function = re.split(r"(?<!^)(?<!void )[<(](?!anonymous)", label.name, maxsplit=1)[0]
-    return label.kind == Kind.KERNEL and bool(_COLLECTIVE_KERNEL.search(function))
+    function = re.split(r"(?<=\w)[<(]", label.name, maxsplit=1)[0]
+    return bool(_COLLECTIVE_KERNEL.search(function))
 
 
 def summarize_devices(data: TraceData, launches: Launches) -> tuple[DeviceSummary, ...]:
@@ -97,9 +99,7 @@ class _Analysis:
 
     def __init__(self, data: TraceData) -> None:
         self.data = data
-        self.collective = labels_where(
-            data, lambda label: label.kind == Kind.KERNEL and is_collective_kernel(label)
-        )
+        self.collective = labels_where(data, is_collective_kernel)
 
     @cached_property
     def host_rows(self) -> dict[int, Int64s]:
@@ -126,7 +126,9 @@ class _Analysis:
         track = data.tracks[spans.track[work[0]]]
         process = data.processes[track.process]
         owned = launches.owner >= 0
-        lengths = starts[1:] - ends[:-1]
+        linked = launches.take(launches.call >= 0)
+        launchers = np.unique(spans.track[linked.call])
+        longest = np.argsort(ends[:-1] - starts[1:], kind="stable")[:_TOP]
         return DeviceSummary(
             rank=process.rank,
             device=track.device or 0,
@@ -142,10 +144,12 @@ class _Analysis:
             top_kernels=self.shares(work[kernel], duration[kernel]),
             copies=self.shares(work[~kernel], duration[~kernel]),
             operators=self.shares(launches.owner[owned], duration[owned]),
-            launch_delay=self.launch_delay(launches.take(launches.call >= 0)),
+            launch_delay=self.launch_delay(linked),
             gaps=tuple(
-                self.gap(int(ends[at]), int(starts[at + 1]), launches.take(start == starts[at + 1]))
-                for at in np.argsort(-lengths, kind="stable")[:_TOP]
+                self.gap(low, high, launches.take(start == high), launchers)
+                for low, high in zip(
+                    ends[longest].tolist(), starts[longest + 1].tolist(), strict=True
+                )
             ),
         )
 
@@ -167,7 +171,7 @@ class _Analysis:
         delay = np.maximum(spans.start[launches.work] - returned, 0)
         return LaunchDelay(percentile(delay, 50), percentile(delay, 99), int(delay.max()))
 
-    def gap(self, start: int, end: int, following: Launches) -> Gap:
+    def gap(self, start: int, end: int, following: Launches, launchers: Int32s) -> Gap:
         data, spans = self.data, self.data.spans
         call = int(following.call[0])
         queued = call >= 0 and int(spans.start[call] + spans.duration[call]) <= start
@@ -176,9 +180,13 @@ class _Analysis:
         begins = spans.start[rows]
         overlap = np.minimum(begins + spans.duration[rows], end) - np.maximum(begins, start)
         rows, overlap = rows[overlap > 0], overlap[overlap > 0]
-        if call >= 0 and (launcher := spans.track[rows] == spans.track[call]).any():
-            rows, overlap = rows[launcher], overlap[launcher]
-        return Gap(start, end - start, self.activity(rows, overlap, end - start), queued)
+        # A thread that never launches work, such as a logger's, says nothing about the device.
+        asked = [[spans.track[call]], launchers] if call >= 0 else [spans.track[rows]]
+        for tracks in asked:
+            mine = np.isin(spans.track[rows], tracks)
+            if (host := self.activity(rows[mine], overlap[mine], end - start)) is not None:
+                break
+        return Gap(start, end - start, host, queued)
 
     def activity(self, rows: Int64s, overlap: Int64s, length: int) -> str | None:
         """The innermost span over half of a gap, or else the name that fills most of it."""

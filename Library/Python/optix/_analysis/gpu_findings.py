@@ -14,6 +14,7 @@ _IDLE = 0.25
 _EXPOSED = 0.10
 _COPYING = 0.25
 _DOMINANT_GAP = 0.10  # of the idle time
+_EMPTY_QUEUE_NS = 20_000  # work that starts sooner than this after its launch waited for nothing
 _NAME_LENGTH = 72
 
 
@@ -58,12 +59,11 @@ def _why(device: DeviceSummary) -> str:
     length = format_duration(gap.duration_ns)
     if gap.duration_ns < _DOMINANT_GAP * device.idle_ns:
         delay = device.launch_delay
-        starved = delay is not None and delay.p50_ns < 20_000
-        return f"The gaps are many and short (the longest is {length})" + (
-            ", and work starts as soon as it is launched: the host is the limit."
-            if starved
-            else "."
-        )
+        starved = delay is not None and delay.p50_ns < _EMPTY_QUEUE_NS
+        spread = f"The gaps are many (the longest is {length})"
+        if starved:
+            return f"{spread} and work starts as soon as it is launched, so the host is the limit."
+        return f"{spread}."
     if gap.queued:
         return f"In the longest gap ({length}) the next work was already launched."
     if gap.host is None:
@@ -100,4 +100,6 @@ def straggler_findings(straggler: Straggler | None) -> list[str]:
 def _quoted(name: str) -> str:
     if len(name) > _NAME_LENGTH:
         name = re.split(r"(?<=\w)[<(]", name.removeprefix("void "), maxsplit=1)[0]
-    return f'"{name}"' if len(name) <= _NAME_LENGTH else f'"{name[: _NAME_LENGTH - 1]}…"'
+    if len(name) > _NAME_LENGTH:
+        name = f"{name[: _NAME_LENGTH // 2]}…{name[1 - _NAME_LENGTH // 2 :]}"
+    return f'"{name}"'

@@ -4,10 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 from dataclasses import dataclass
+from typing import SupportsFloat
 
 import numpy as np
 
-from optix._analysis.groups import Mask, nearest_rank, sort_within, sum_by
+from optix._analysis.groups import Mask, blocks, nearest_rank, sort_within, sum_by
 from optix._analysis.launches import Launches, gpu_times
 from optix._model.columns import Bytes, Int64s
 from optix._model.data import Kind, TraceData
@@ -48,7 +49,7 @@ class NameTable:
     def rows(self) -> tuple[NameRow, ...]:
         """Largest total first."""
         used = np.flatnonzero(self.sums[:, 0])
-        calls = self.sums[used, 0]
+        calls = self.sums[used, 0].astype(np.int64)
         before = np.cumsum(calls) - calls
         reached = None if self.counts is None else np.cumsum(self.counts)
 
@@ -69,7 +70,7 @@ class NameTable:
 
     def entry_rows(self) -> Int64s:
         """The row that each of ``durations`` belongs to."""
-        calls = self.sums[:, 0]
+        calls = self.sums[:, 0].astype(np.int64)
         if self.counts is None:
             return np.repeat(np.arange(len(calls)), calls)
         return np.searchsorted(np.cumsum(calls), np.cumsum(self.counts))
@@ -86,10 +87,10 @@ def tabulate_names(data: TraceData, keep: Mask, own: Int64s, launches: Launches)
     if not keep.all():
         label, duration, own = label[keep], duration[keep], own[keep]
     row = label if len(index) == len(data.labels) else row_of_label[label]
-    sums = np.zeros((len(index), 5), np.int64)
-    sums[:, 0] = np.bincount(row, minlength=len(index))
-    sums[:, 1] = sum_by(row, duration, len(index))
-    sums[:, 2] = sum_by(row, own, len(index))
+    sums = np.zeros((len(index), 5), _wide_enough(duration.sum(dtype=np.float64)))
+    for block in blocks(len(row)):
+        for column, values in enumerate((1, duration[block], own[block])):
+            np.add.at(sums[:, column], row[block], np.asarray(values, sums.dtype))
     del own
     has_gpu = bool((launches.call >= 0).any())
     if has_gpu:
@@ -111,11 +112,12 @@ def merge_names(tables: Iterable[NameTable]) -> NameTable:
         (table, np.array([index.setdefault(key, len(index)) for key in table.keys], np.int64))
         for table in tables
     ]
-    sums = np.zeros((len(index), 5), np.int64)
+    most = sum(table.sums[:, 1].sum(dtype=np.float64) for table, _ in parts)
+    sums = np.zeros((len(index), 5), _wide_enough(most))
     kinds = np.zeros(len(index), np.uint8)
     buckets, durations, counts = [], [], []
     for table, rows in parts:
-        sums[rows] += table.sums
+        sums[rows] += table.sums.astype(sums.dtype)
         kinds[rows] = table.kinds
         bucket = rows[table.entry_rows()] << _ROW_SHIFT | _bucket(table.durations)
         first = np.flatnonzero(np.diff(bucket, prepend=-1))
@@ -132,6 +134,11 @@ def merge_names(tables: Iterable[NameTable]) -> NameTable:
     has_gpu = any(table.has_gpu for table, _ in parts)
     total = sum_by(position, np.concatenate(counts), len(distinct))
     return NameTable(list(index), kinds, sums, has_gpu, longest, total)
+
+
+def _wide_enough(total: SupportsFloat) -> type:
+    """A span that a broken clock began in 1970 lasts long enough for a few to overflow int64."""
+    return np.int64 if float(total) < 2**62 else object
 
 
 def _bucket(duration: Int64s) -> Int64s:

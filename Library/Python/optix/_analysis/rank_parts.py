@@ -60,7 +60,7 @@ def rank_parts(
     stalls = data.stalls.take(data.stalls.cause == Stall.PREEMPTED)
     preempted = sum_by(of_track[stalls.track], stalls.duration, len(position))
 
-    collective = labels_where(data, lambda label: on_device(label) and is_collective_kernel(label))
+    collective = labels_where(data, is_collective_kernel)
     if not collective.any():
         collective = labels_where(data, lambda label: _HOST_COLLECTIVE.fullmatch(label.name))
     suspect = labels_where(data, _can_be_a_cause) & ~collective

@@ -23,6 +23,7 @@ _WRITERS = {
     ".arrow": "arrow",
     ".feather": "arrow",
 }
+_NEVER_READ = (".html", ".csv", ".parquet", ".arrow", ".feather")
 ENDINGS = ".json, .json.gz, .speedscope.json, .csv, .csv.gz, .parquet or .arrow"
 
 
@@ -56,5 +57,6 @@ def refuse_to_replace(source: str, output: Path) -> None:
         return
     if output.exists() and output.samefile(source):
         raise OptixError(f"{output} is the file being read; name another to write")
-    if output.exists() and output.resolve().is_relative_to(Path(source).resolve()):
+    could_be_read = output.exists() and output.suffix.lower() not in _NEVER_READ
+    if could_be_read and output.resolve().is_relative_to(Path(source).resolve()):
         raise OptixError(f"{output} is in the folder being read; name another file to write")

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import logging
 import operator
 import time
 from collections import deque
@@ -11,7 +12,7 @@ from typing import Any
 from optix._errors import OptixError
 from optix._job.tasks import Failure, T, Task
 
-_CONNECT_S = 10
+_CONNECT_S = 5
 _NO_WORKERS_S = 30
 _POLL_S = 1
 _AHEAD_PER_THREAD = 4
@@ -25,6 +26,9 @@ def run(tasks: Sequence[Task[T]], address: str) -> Iterator[T | Failure]:
         raise OptixError(
             "--scheduler needs Dask: install optix's extra 'cluster', or pip install distributed"
         ) from None
+    # Dask logs a traceback for each failure that is also raised, and so reported, below.
+    for logger in ("distributed", "distributed.client", "tornado"):
+        logging.getLogger(logger).setLevel(logging.CRITICAL + 1)
     connect: Any = distributed.Client
     try:
         client = connect(address, timeout=_CONNECT_S, set_as_default=False)

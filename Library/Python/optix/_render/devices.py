@@ -54,7 +54,7 @@ def _print_detail(device: DeviceSummary, several: bool, origin_ns: int, console:
         doing = ["(next work already queued)" if g.queued else g.host or "(no span)" for g in gaps]
         figures = {
             "idle gap": [format_duration(gap.duration_ns) for gap in gaps],
-            "at": [format_duration(gap.start_ns - origin_ns) for gap in gaps],
+            "at": [f"{(gap.start_ns - origin_ns) / 1e9:.6f}s" for gap in gaps],
         }
         print_table(console, "the host was in", doing, figures)
 

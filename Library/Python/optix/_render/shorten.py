@@ -10,9 +10,12 @@ from collections.abc import Sequence
 from rich.cells import cell_len
 
 _ELLIPSIS = "…"
-_NAMESPACE = re.compile(r"\(anonymous namespace\)::|\b[A-Za-z_]\w*::")
+_NOISE = re.compile(
+    r"\(anonymous namespace\)::|<unnamed>::|\b[A-Za-z_]\w*::|\bvoid (?=\w)"
+    r"|\((?:unsigned )?(?:int|long|bool)\)(?=-?\d)"  # Nsight casts every template argument
+)
 _WORD = re.compile(r"[A-Za-z0-9]+")
-# Words in template arguments that name PyTorch's or CUTLASS's machinery, not the operation.
+# PyTorch and CUTLASS run everything through a few templates, whose arguments name the operation.
 _LAUNCHER = re.compile(
     r"(?:\w*elementwise_kernel\w*|reduce_kernel|Kernel2?)<(?:\d+, ?)*(?:gpu_kernel_impl\w*<)?"
 )
@@ -52,7 +55,7 @@ def _simplify(name: str) -> str:
     """A C++ function without its return type, parameters and namespaces."""
     if not (name.startswith("void ") or ("::" in name and "<" in name) or "*" in name):
         return name
-    name = _NAMESPACE.sub("", name.removeprefix("void "))
+    name = _NOISE.sub("", name)
     if name.endswith(")"):
         depth = 0
         for index in range(len(name) - 1, 0, -1):
@@ -70,7 +73,10 @@ def _fit(text: str, width: int) -> str:
         return text
     if "/" in text and "<" not in text.partition("/")[0]:
         return _ELLIPSIS + _head(text[::-1], width - 1)[::-1]  # a path says most at its end
-    return _head(text, width - 1) + _ELLIPSIS
+    if "<" in text:
+        return _head(text, width - 1) + _ELLIPSIS
+    tail = _head(text[::-1], width // 3)[::-1]
+    return _head(text, width - 1 - cell_len(tail)) + _ELLIPSIS + tail
 
 
 def _show_difference(simple: str, text: str, others: Sequence[str], width: int) -> str:

@@ -6,9 +6,11 @@ import heapq
 from collections import Counter
 from collections.abc import Callable, Sequence
 
+from rich.cells import cell_len
 from rich.console import Console
 
 from optix._analysis.names import NameRow
+from optix._analysis.spans import STEP_NAME
 from optix._analysis.summary import Summary
 from optix._render.compilation import print_compilation
 from optix._render.devices import print_devices, print_ranks
@@ -58,8 +60,9 @@ def _print_header(summary: Summary, console: Console) -> None:
             facts.append(f"{count:,} {what}")
     if summary.truncated:
         facts.append("truncated")
-    title = ": ".join(filter(None, [printable(summary.source), ", ".join(facts)]))
-    console.print(title, style="bold")
+    lines = [line for line in (printable(summary.source), ", ".join(facts)) if line]
+    joint = ": " if cell_len(": ".join(lines)) <= console.width else "\n"
+    console.print(joint.join(lines), style="bold")
     if step := summary.step:
         p50, p99, longest = map(format_duration, (step.p50_ns, step.p99_ns, step.max_ns))
         console.print(f"{plural(step.count, 'step')}: p50 {p50}, p99 {p99}, max {longest}")
@@ -74,10 +77,13 @@ def _print_host(rows: Sequence[NameRow], console: Console) -> None:
     shown = list(rows)
     if len(rows) > _HOST_ROWS:
         # Ranked by total alone, a deep call stack would fill the table with its outer frames.
+        # So would torch.profiler's span for each step, of which the slowest is enough.
+        slowest = next((row for row in rows if STEP_NAME.fullmatch(row.name)), None)
+        rest = [row for row in rows if row is slowest or not STEP_NAME.fullmatch(row.name)]
         measures: list[Callable[[NameRow], int]] = [lambda r: r.total_ns, lambda r: r.self_ns]
         if any(row.self_gpu_ns for row in rows):
             measures.append(lambda r: r.self_gpu_ns or 0)
-        rankings = [heapq.nlargest(_HOST_ROWS, rows, key=measure) for measure in measures]
+        rankings = [heapq.nlargest(_HOST_ROWS, rest, key=measure) for measure in measures]
         in_turn = dict.fromkeys(row for tier in zip(*rankings, strict=True) for row in tier)
         shown = sorted(list(in_turn)[:_HOST_ROWS], key=lambda row: -row.total_ns)
     columns = ["total", "self", "p50", "p99", "max"]

@@ -1,0 +1,111 @@
+import contextlib
+import os
+import re
+import subprocess
+import sys
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from rich.cells import cell_len
+from trace_files import launch, save, span
+
+from optix._render.shorten import shorten_names
+
+ELEMENTWISE = (
+    "void at::native::vectorized_elementwise_kernel<4, at::native::{0}<{1}>, "
+    "at::detail::Array<char*, 3> >(int, at::native::{0}<{1}>, at::detail::Array<char*, 3>)"
+).format
+GEMM = "sm80_xmma_gemm_f32f32_f32f32_f32_tn_n_tilesize{}_stage3_ffma_aligna4_execute_kernel".format
+
+
+def on_a_terminal(*arguments, **env):
+    """All that a Python command writes to a terminal."""
+    pty = pytest.importorskip("pty")
+    ours, theirs = pty.openpty()
+    environment = {k: v for k, v in os.environ.items() if k not in ("NO_COLOR", "FORCE_COLOR")}
+    environment |= {"TERM": "xterm", "COLUMNS": "80", **env}
+    command = [sys.executable, *map(str, arguments)]
+    with subprocess.Popen(command, stdout=theirs, stderr=theirs, env=environment) as process:
+        os.close(theirs)
+        text = b""
+        with contextlib.suppress(OSError):  # how Linux reports the end
+            while block := os.read(ours, 65536):
+                text += block
+    os.close(ours)
+    assert process.returncode == 0, text
+    return text.decode()
+
+
+@pytest.mark.parametrize("name", ["kineto_h100_bert.json.gz", "kineto_job_rank0.json.gz"])
+@pytest.mark.parametrize("columns", [60, 80])
+def test_real_reports_fit_and_repeat_no_row(cli, data, name, columns):
+    text = cli("report", data / "traces" / name, env={"COLUMNS": columns}).stdout
+    assert max(map(cell_len, text.splitlines())) <= columns
+    kernels = text.partition("kernel or copy")[2].partition("\n... and")[0].splitlines()[1:]
+    assert len({re.split(r"\s\s+", line)[0] for line in kernels}) == len(kernels) == 10
+
+
+def test_long_kernel_names_show_what_tells_them_apart(cli, tmp_path):
+    names = [
+        *(ELEMENTWISE("CUDAFunctor_add", "float"), ELEMENTWISE("CUDAFunctor_add", "double")),
+        *(ELEMENTWISE("MulFunctor", "float"), GEMM("64x256x8"), GEMM("128x128x8")),
+    ]
+    save(tmp_path / "t.json", [e for i, n in enumerate(names) for e in launch(n, i, 9 * i, 8 - i)])
+    text = cli("report", "t.json", env={"COLUMNS": 80}).stdout
+    rows = text.partition("kernel or copy")[2].splitlines()[1:6]
+    marks = ["add<float>", "add<double>", "MulFunctor", "64x256x8", "128x128x8"]
+    assert all(mark in row for mark, row in zip(marks, rows, strict=True)), text
+
+
+@settings(max_examples=200, deadline=None, derandomize=True, database=None)
+@given(
+    st.lists(
+        st.lists(
+            st.sampled_from(["void ", "a::", "kernel" * 4, *"<>(),/*…字", " #2"]), max_size=20
+        ),
+        max_size=12,
+    ),
+    st.integers(16, 60),
+)
+def test_shortened_names_fit_and_stay_different(pieces, width):
+    names = ["".join(each) for each in pieces]
+    short = shorten_names(names, width)
+    assert len(set(short)) == len(set(names))
+    assert all(cell_len(each) <= width for each in short)
+    assert all(a == b for a, b in zip(names, short, strict=True) if cell_len(a) <= width)
+
+
+def test_names_are_text_and_a_pipe_gets_no_escapes(cli, tmp_path):
+    save(tmp_path / "t.json", [span("[red]a[/] :smile:", 0, 5), span("\x1b[2Jb\n", 9, 4)])
+    text = cli("report", "t.json").stdout
+    assert "[red]a[/] :smile:" in text
+    assert r"\x1b[2Jb\n" in text
+    assert "\x1b" not in text
+
+
+def test_no_color_turns_styles_off_on_a_terminal(tmp_path):
+    path = save(tmp_path / "t.json", [span("a", 0, 5)])
+    style = re.compile(r"\x1b\[[\d;]*m")
+    assert style.search(on_a_terminal("-m", "optix", "report", path))
+    assert not style.search(on_a_terminal("-m", "optix", "report", path, NO_COLOR="1"))
+
+
+SLOW_THEN_QUICK = """
+import time
+from optix._render.terminal import progress
+with progress("quick [job]"):
+    pass
+with progress("slow [job]") as update:
+    update(1, 4)
+    time.sleep(2)
+"""
+
+
+def test_progress_shows_only_for_slow_work_and_only_on_a_terminal(python):
+    text = on_a_terminal("-c", SLOW_THEN_QUICK)
+    assert "slow [job]" in text
+    assert "25%" in text
+    assert "quick" not in text
+    result = python(SLOW_THEN_QUICK.replace("sleep(2)", "sleep(1.2)"))
+    assert result.stdout == result.stderr == ""
