@@ -14,11 +14,13 @@ from typing import Literal
 import numpy as np
 
 from optix._analysis.samples import summarize_samples
+from optix._analysis.spans import DEVICE_WORK, STEP_NAME, counted, extent
 from optix._analysis.student import critical_t
 from optix._model.columns import Floats, Int64s, SpanFlag
 from optix._model.data import TraceData
 
 CONFIDENCE = 0.99
+TOTAL = "(total)"  # the name of a compiler report as a whole
 _BLOCKS = 16
 _MIN_CALLS = 5
 # Noise that one recording cannot show, because it shifts a whole run.
@@ -26,8 +28,8 @@ _RUN_NOISE = math.log(1.02)
 _CALL_NOISE_NS = 50
 # The allowance for a name that was measured too rarely to show its own noise.
 _SINGLE_NOISE = math.log(1.10)
-_SINGLE_NOISE_NS = 500_000
-_SINGLE_NOISE_OF_WHOLE = 0.01
+_STALL_NS = (500_000, 5_000_000)  # up to a time slice; a longer run has room for a longer stall
+_DEVICE_STALL_NS = 1_000  # the OS does not preempt a kernel
 _SAME = math.log(1.05)
 
 Kind = Literal["span", "step", "compile", "function"]
@@ -89,12 +91,12 @@ class _Entry:
     unit: str
     total: int
     calls: int | None
-    whole: int  # the recording or the report that it is a part of
+    slack: float  # what one stall could add to the total
     blocks: Floats | None = None  # log mean durations of consecutive calls
 
     @cached_property
     def measure(self) -> Measure:
-        value = self.total if self.blocks is None else math.exp(_trimmed(self.blocks)[0])
+        value = self.total if self.blocks is None else round(math.exp(_trimmed(self.blocks)[0]), 3)
         return Measure(value if self.total else 0, self.total, self.calls)
 
 
@@ -140,16 +142,23 @@ def _entries(data: TraceData) -> Iterator[tuple[_Key, _Entry]]:
     own: Counter[_Key] = Counter()
     for function in profile.functions:
         own["function", function.name, re.split(r"[/\\]", function.file)[-1]] += function.self
+    slack = _stall(profile.total) if profile.unit == "ns" else profile.total / 100
     for key, total in own.items():
-        yield key, _Entry(profile.unit, total, None, profile.total)
+        yield key, _Entry(profile.unit, total, None, slack)
+
+
+def _stall(whole_ns: int) -> float:
+    return min(max(whole_ns / 100, _STALL_NS[0]), _STALL_NS[1])
 
 
 def _span_entries(data: TraceData) -> Iterator[tuple[_Key, _Entry]]:
     spans, steps = data.spans, data.steps
+    first, last = extent(data)
+    stall = _stall(last - first)
     if len(steps):
         durations = steps.duration[np.argsort(steps.start, kind="stable")]
-        yield ("step", "step", ""), _timed(durations, int(durations.sum()))
-    rows = np.flatnonzero(spans.flags & (SpanFlag.OPEN | SpanFlag.WARMUP) == 0)
+        yield ("step", "step", ""), _timed(durations, stall)
+    rows = np.flatnonzero(counted(data))
     if not len(rows):
         return
     numbers: dict[_Key, int] = {}
@@ -158,26 +167,30 @@ def _span_entries(data: TraceData) -> Iterator[tuple[_Key, _Entry]]:
         for label in data.labels
     ]
     names, starts = np.array(by_label)[spans.label[rows]], spans.start[rows]
-    # The longest span stands for the whole: start-up and idle gaps say nothing of noise.
-    whole = int(spans.duration[rows].max())
+    on_device = {
+        number
+        for number, label in zip(by_label, data.labels, strict=True)
+        if label.kind in DEVICE_WORK
+    }
     durations = spans.duration[rows[np.lexsort((starts, names))]]
     groups = np.split(durations, np.cumsum(np.bincount(names, minlength=len(numbers)))[:-1])
     for key, group in zip(numbers, groups, strict=True):
         if len(group):
-            yield key, _timed(group, whole)
+            yield key, _timed(group, _DEVICE_STALL_NS if numbers[key] in on_device else stall)
 
 
 def _unnumbered(name: str) -> str:
-    return "ProfilerStep" if re.fullmatch(r"ProfilerStep#\d+", name) else name
+    """A name without what changes from run to run: a step's number, an object's address."""
+    return "ProfilerStep" if STEP_NAME.fullmatch(name) else re.sub(r" at 0x[0-9a-fA-F]+", "", name)
 
 
-def _timed(durations: Int64s, whole: int) -> _Entry:
+def _timed(durations: Int64s, stall: float) -> _Entry:
     """Neighbouring calls share their noise, so blocks of them are the independent observations."""
     calls = len(durations)
     count = min(calls, _BLOCKS)
     edges = np.arange(count + 1) * calls // count
     means = np.add.reduceat(durations, edges[:-1], dtype=np.float64) / np.diff(edges)
-    return _Entry("ns", int(durations.sum()), calls, whole, np.log(np.maximum(means, 1)))
+    return _Entry("ns", int(durations.sum()), calls, stall, np.log(np.maximum(means, 1)))
 
 
 def _compile_entries(data: TraceData) -> Iterator[tuple[_Key, _Entry]]:
@@ -185,14 +198,14 @@ def _compile_entries(data: TraceData) -> Iterator[tuple[_Key, _Entry]]:
     wall: Counter[_Key] = Counter()
     calls: Counter[_Key] = Counter()
     for report in data.compile:
-        rows = [("(total)", 1, report.total_ns)]
+        rows = [(TOTAL, 1, report.total_ns)]
         rows += [(f"(stage) {stage.name}", 1, stage.total_ns) for stage in report.stages]
         rows += [(each.name, each.calls, each.wall_ns) for each in report.passes]
         for name, count, ns in rows:
             wall["compile", name, report.title] += max(ns, 0)
             calls["compile", name, report.title] += count
     for key, total in wall.items():
-        yield key, _Entry("ns", total, calls[key], wall["compile", "(total)", key[2]])
+        yield key, _Entry("ns", total, calls[key], _stall(wall["compile", TOTAL, key[2]]))
 
 
 def _trimmed(values: Floats) -> tuple[float, float, int]:
@@ -219,49 +232,43 @@ def _spread(pairs: list[tuple[_Entry, _Entry]]) -> float:
         for old, new in pairs
         if old.unit == "ns"
         and not _shows_noise(old, new)
-        and min(old.measure.value, new.measure.value) > _SINGLE_NOISE_NS
+        and min(old.measure.value, new.measure.value) > _STALL_NS[0]
     ]
     if len(ratios) < 8:  # too few to tell noise from the changes being looked for
         return 0.0
     return 1.4826 * float(np.median(np.abs(np.subtract(ratios, np.median(ratios)))))
 
 
-def _from_blocks(old: Floats, new: Floats, alpha: float, *, paired: bool) -> tuple[float, float]:
-    """The log ratio, and how far noise reaches from it."""
+def _reach(old: Floats, new: Floats, alpha: float, *, paired: bool) -> float:
+    """How far noise reaches from the log ratio of two names' typical calls."""
     (before, variance_a, freedom_a), (after, variance_b, freedom_b) = _trimmed(old), _trimmed(new)
     if paired:
         # The same calls in the same order, most likely: pairing cancels their differing sizes.
         change, variance, freedom = _trimmed(new - old)
+        reach = critical_t(alpha, freedom) * math.sqrt(variance) + abs(after - before - change)
     else:
-        change, variance = after - before, variance_a + variance_b
-        freedom = min(freedom_a, freedom_b)
-    reach = critical_t(alpha, freedom) * math.sqrt(variance)
-    return change, reach + _RUN_NOISE + math.log1p(_CALL_NOISE_NS / math.exp(min(before, after)))
+        reach = critical_t(alpha, min(freedom_a, freedom_b)) * math.sqrt(variance_a + variance_b)
+    return reach + _RUN_NOISE + math.log1p(_CALL_NOISE_NS / math.exp(min(before, after)))
+
+
+def _allowance(old: _Entry, new: _Entry, alpha: float, spread: float) -> tuple[float, float, Noise]:
+    """Noise as an amount and, on top of that, a log factor."""
+    if old.blocks is not None and new.blocks is not None and _shows_noise(old, new):
+        return 0, _reach(old.blocks, new.blocks, alpha, paired=old.calls == new.calls), "measured"
+    sigmas = -NormalDist().inv_cdf(alpha / 2)
+    if old.unit == "samples":  # counts are Poisson, so their difference has their sum's variance
+        return sigmas * math.sqrt(old.total + new.total + 1), _RUN_NOISE, "measured"
+    calls = 1 if old.blocks is None else min(old.calls or 1, new.calls or 1)
+    return old.slack / calls, max(_SINGLE_NOISE, sigmas * spread), "assumed"
 
 
 def _change(key: _Key, old: _Entry, new: _Entry, alpha: float, spread: float) -> Change:
     before, after = old.measure, new.measure
+    slack, reach, noise = _allowance(old, new, alpha, spread)
+    factor = math.exp(min(reach, 100))
     ratio = after.value / before.value if before.value and after.value else None
-    sigmas = -NormalDist().inv_cdf(alpha / 2)
-    noise: Noise = "measured"
-    high: float | None
-    if ratio and old.blocks is not None and new.blocks is not None and _shows_noise(old, new):
-        change, reach = _from_blocks(old.blocks, new.blocks, alpha, paired=old.calls == new.calls)
-        ratio, low, high = (math.exp(min(change + side * reach, 700)) for side in (0, -1, 1))
-    else:
-        if (
-            old.unit == "samples"
-        ):  # counts are Poisson, so their difference has their sum's variance
-            slack, factor = sigmas * math.sqrt(old.total + new.total + 1), math.exp(_RUN_NOISE)
-        else:
-            noise = "assumed"
-            least = _SINGLE_NOISE_NS if old.unit == "ns" else 0
-            slack = max(least, _SINGLE_NOISE_OF_WHOLE * old.whole)
-            if old.blocks is not None:  # the slack is for a whole recording, and these are per call
-                slack /= min(old.calls or 1, new.calls or 1)
-            factor = math.exp(max(_SINGLE_NOISE, sigmas * spread))
-        low = max(after.value - slack, 0) / max(before.value, 1) / factor
-        high = (after.value + slack) / before.value * factor if before.value else None
+    low = max(after.value - slack, 0) / max(before.value, 1) / factor
+    high = (after.value + slack) / before.value * factor if before.value else None
     verdict: Verdict = "inconclusive"
     if low > 1:
         verdict = "slower"

@@ -40,6 +40,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> int:
     from optix._compare.api import compare
     from optix._render.comparison import as_markdown, as_text
+    from optix._render.json_text import print_json
 
     with _stdout_to_stderr():
         result = compare(
@@ -59,7 +60,7 @@ def run(args: argparse.Namespace) -> int:
         )
     result = dataclasses.replace(result, baseline=args.baseline, candidate=args.candidate)
     if args.json:
-        formats.print_json(dataclasses.asdict(result))
+        print_json(result)
     else:
         formats.print_text(as_markdown(result) if args.markdown else as_text(result))
     if args.html:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import argparse
-import dataclasses
 import re
 import sys
 
@@ -34,10 +33,19 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> int:
     from optix._analysis.diff import diff
+    from optix._export.formats import refuse_to_replace
     from optix._render.diff import as_markdown, as_text
-    from optix._trace import load
+    from optix._render.json_text import print_json
+    from optix._render.terminal import progress
+    from optix._trace import existing, load_data
 
-    result = diff(load(args.before)._data, load(args.after)._data)
+    recordings = []
+    for path in [existing(args.before), existing(args.after)]:
+        if args.html:
+            refuse_to_replace(str(path), args.html)
+        with progress(f"Reading {path}") as update:
+            recordings.append(load_data(path, arguments=False, progress=update))
+    result = diff(*recordings)
     gate = args.fail_over is not None
     if not any(change.before and change.after for change in result.changes) and (
         gate or not result.changes  # a gate that compared nothing must not pass
@@ -48,8 +56,7 @@ def run(args: argparse.Namespace) -> int:
         )
     regressions = result.regressions(args.fail_over) if gate else ()
     if args.json:
-        names = [dataclasses.asdict(change) for change in regressions]
-        formats.print_json({**dataclasses.asdict(result), "regressions": names})
+        print_json({**vars(result), "regressions": regressions})
     else:
         formats.print_text(as_markdown(result) if args.markdown else as_text(result))
     if args.html:

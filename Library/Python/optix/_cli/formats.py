@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import argparse
-import json
 import sys
 from pathlib import Path
 
@@ -15,10 +14,6 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--html", type=Path, metavar="FILE", help="also write a page with charts")
 
 
-def print_json(value: object) -> None:
-    print(json.dumps(value, allow_nan=False))
-
-
 def print_text(text: str) -> None:
     """Print, even where the terminal's encoding lacks a character."""
     encoding = sys.stdout.encoding or "utf-8"
@@ -26,7 +21,7 @@ def print_text(text: str) -> None:
 
 
 def write_page(path: Path, page: str) -> None:
-    from optix._export.output import replacing
+    from optix._export.text_file import writing_text
 
-    with replacing(path) as partial:
-        partial.write_text(page, encoding="utf-8", errors="backslashreplace")
+    with writing_text(path) as file:
+        file.write(page)

@@ -19,7 +19,7 @@ _SAME = math.log(1.03)
 _FLOOR = math.log(1.01)
 # Added to each end of an interval, for the small biases that all rounds share.
 _BIAS = math.log(1.005)
-_PRECISE = math.log(1.02)
+_PRECISE = math.log(1.03)
 # What ``risk`` leaves of the error rate, for a last look at very few rounds.
 _LAST_LOOK = (1 - CONFIDENCE) / 4
 

@@ -3,14 +3,16 @@
 from __future__ import annotations
 
 from collections import Counter
+from collections.abc import Sequence
 
-from optix._analysis.diff import Change, Diff, Measure
+from optix._analysis.diff import TOTAL, Change, Diff, Measure
 from optix._render.plain import markdown_table, markdown_text, text_table
+from optix._render.shorten import shorten_names
 from optix._render.terminal import printable
 from optix._units import format_duration, format_size
 
 _ROWS = {"slower": 30, "faster": 15, "new": 10, "gone": 10, "inconclusive": 5, "same": 5}
-_NAME_WIDTH = 60
+_NAME_WIDTH = 48
 _ALIGN = "<>>>>><"
 
 
@@ -28,16 +30,20 @@ def _percent(ratio: float | None) -> str:
     return f"{ratio:.0f}x" if ratio >= 10 else f"{ratio - 1:+.1%}"
 
 
-def _name(change: Change) -> str:
-    name, category = (
-        text if len(text) <= width else f"{text[: width - 3]}..."
-        for text, width in ((change.name, _NAME_WIDTH), (change.category, _NAME_WIDTH // 2))
-    )
-    category = "optix.step" if change.kind == "step" else category
-    return f"{name} [{category}]" if category else name
+def _names(changes: Sequence[Change]) -> list[str]:
+    """A name has its category beside it only where the name alone would not do."""
+    names = ["optix.step()" if each.kind == "step" else printable(each.name) for each in changes]
+    uses = Counter(names)
+    categories = shorten_names([printable(each.category) for each in changes], _NAME_WIDTH // 2)
+    return [
+        f"{short} [{category}]" if category and (uses[name] > 1 or name == TOTAL) else short
+        for name, short, category in zip(
+            names, shorten_names(names, _NAME_WIDTH), categories, strict=True
+        )
+    ]
 
 
-def _row(change: Change) -> list[str]:
+def _row(change: Change, name: str) -> list[str]:
     calls = [f"{side.calls:,}" for side in (change.before, change.after) if side and side.calls]
     interval = " to ".join(map(_percent, change.interval or ()))
     return [
@@ -47,7 +53,7 @@ def _row(change: Change) -> list[str]:
         "" if change.ratio is None else _percent(change.ratio),
         f"~{interval}" if change.noise == "assumed" else interval,
         " to ".join(dict.fromkeys(calls)),
-        _name(change),
+        name,
     ]
 
 
@@ -66,7 +72,8 @@ def _parts(diff: Diff) -> tuple[str, list[list[str]], list[str]]:
         notes.append(f"{hidden:,} more names are in --json and --html.")
     notes += [f"warning: {warning}" for warning in diff.warnings]
     heading = ["verdict", "before", "after", "change", "interval", "calls", "name"]
-    return f"{diff.before} to {diff.after}: {tally}", [heading, *map(_row, shown)], notes
+    rows = [heading, *map(_row, shown, _names(shown))]
+    return f"{diff.before} to {diff.after}: {tally}", rows, notes
 
 
 def as_text(diff: Diff) -> str:

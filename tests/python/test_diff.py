@@ -1,0 +1,206 @@
+"""optix diff"""
+
+import gzip
+import json
+import re
+
+import numpy as np
+import pytest
+
+from optix._analysis.diff import diff
+from optix._cli.main import main
+from optix._model.columns import Samples, SpanFlag, Spans
+from optix._model.data import Label, TraceData
+from optix._model.profiles import CompileReport, Frame, Pass, Stacks
+
+MS = 1_000_000
+
+
+def recording(calls, flags=0):
+    """``calls`` has each name's durations in nanoseconds."""
+    durations = np.concatenate(list(calls.values()))
+    labels = np.repeat(np.arange(len(calls)), [len(each) for each in calls.values()])
+    spans = Spans.of(
+        start=np.cumsum(durations) - durations,
+        duration=durations,
+        label=labels,
+        flags=np.broadcast_to(flags, len(labels)),
+    )
+    return TraceData(labels=[Label(name) for name in calls], spans=spans)
+
+
+def verdicts(before, after):
+    return {change.name: change.verdict for change in diff(before, after).changes}
+
+
+def noisy(generator, count, level=MS):
+    """Heavy-tailed, and neighbouring calls share their luck."""
+    mood = np.convolve(generator.normal(size=count + 9), np.full(10, 0.02), "valid")
+    return level * np.exp(mood) * (1 + 0.01 * generator.pareto(1.5, count))
+
+
+@pytest.mark.parametrize("more_calls", [0, 30])
+def test_noise_alone_changes_no_name_and_a_tenth_is_found(more_calls):
+    generator, false, found = np.random.default_rng(0), 0, 0
+    for _ in range(40):
+        before, after = (
+            {f"n{at}": noisy(generator, count) for at in range(10)}
+            for count in (1000, 1000 + more_calls)
+        )
+        after["n0"] *= 1.1
+        result = verdicts(recording(before), recording(after))
+        found += result.pop("n0") == "slower"
+        false += bool({"slower", "faster"} & set(result.values()))
+    assert false == 0
+    assert found >= 38
+
+
+def test_calls_of_many_sizes_are_paired():
+    sizes = np.geomspace(1e4, 1e8, 64)
+    (change,) = diff(recording({"conv": sizes}), recording({"conv": sizes * 1.1})).changes
+    assert (change.verdict, change.ratio) == ("slower", pytest.approx(1.1, rel=1e-3))
+
+
+def test_one_stall_is_no_regression_and_hides_none_but_a_slower_tail_is_one():
+    flat = np.full(200, MS)
+    stalled, tail = flat.copy(), flat.copy()
+    stalled[0] = 900 * MS
+    tail[::10] *= 10
+    before = recording({"stall": flat, "cold": stalled, "tail": flat, "longer": flat})
+    after = recording({"stall": stalled, "cold": flat * 1.2, "tail": tail, "longer": [MS] * 400})
+    assert verdicts(before, after) == {
+        "stall": "inconclusive",
+        "cold": "slower",
+        "tail": "slower",
+        "longer": "same",
+    }
+
+
+def test_a_single_call_needs_a_large_change():
+    before = recording({"a": [100 * MS], "b": [100 * MS], "tiny": [1000], "zero": [0]})
+    after = recording({"a": [108 * MS], "b": [150 * MS], "tiny": [9000], "zero": [0]})
+    assert verdicts(before, after) == {
+        "a": "inconclusive",
+        "b": "slower",
+        "tiny": "inconclusive",
+        "zero": "same",
+    }
+
+
+def test_warm_up_and_open_spans_are_left_out():
+    flags = [SpanFlag.WARMUP, 0, SpanFlag.OPEN]
+    result = diff(recording({"a": [MS]}), recording({"a": [90 * MS, MS, 90 * MS]}, flags))
+    assert result.changes[0].verdict == "same"
+    assert "1 spans never closed" in result.warnings[0]
+
+
+def test_numbered_steps_are_one_name():
+    before, after = ({f"ProfilerStep#{n}": [MS] for n in ns} for ns in ((1, 2), (7, 8)))
+    assert verdicts(recording(before), recording(after)) == {"ProfilerStep": "same"}
+
+
+def test_an_address_is_not_part_of_a_name():
+    before, after = ({f"<method of dict at {at}>": [MS]} for at in ("0x7f10", "0x7fa8"))
+    assert verdicts(recording(before), recording(after)) == {"<method of dict>": "same"}
+
+
+def test_compiler_reports_are_compared_pass_by_pass():
+    def report(**passes):
+        rows = [Pass(name, 1, int(ms * MS)) for name, ms in passes.items()]
+        return TraceData(compile=[CompileReport("opt", sum(row.wall_ns for row in rows), 0, rows)])
+
+    before, after = report(gvn=50, licm=40, dce=0.1, old=1), report(gvn=90, licm=20, dce=0.3, new=1)
+    assert verdicts(before, after) == {
+        "gvn": "slower",
+        "(total)": "slower",
+        "licm": "faster",
+        "new": "new",
+        "old": "gone",
+        "dce": "inconclusive",
+    }
+
+
+def test_sampled_functions_are_judged_by_their_counts():
+    def profile(folder, *counts):
+        frames = [Frame(name, f"{folder}/m.py") for name in ("hot", "rare")]
+        stacks = Stacks(frames, np.int32([0, 1]), np.int32([-1, -1]))
+        return TraceData(stacks=stacks, samples=Samples.of(stack=[0, 1], weight=counts))
+
+    result = verdicts(profile("/a", 1000, 3), profile("/b", 1300, 9))
+    assert result == {"hot": "slower", "rare": "inconclusive"}
+
+
+@pytest.fixture
+def run(tmp_path, monkeypatch, capsys):
+    """Saves two Chrome traces, and runs the command on them."""
+    monkeypatch.chdir(tmp_path)
+
+    def command(before, after, *flags):
+        for file, names in (("a.json", before), ("b.json", after)):
+            events = [
+                {
+                    "ph": "X",
+                    "name": name,
+                    "pid": 1,
+                    "tid": tid,
+                    "ts": at * 10**4,
+                    "dur": us + at % 3,
+                }
+                for tid, (name, us) in enumerate(names.items())
+                for at in range(50)
+            ]
+            (tmp_path / file).write_text(json.dumps(events))
+        status = main(["diff", "a.json", "b.json", *flags])
+        return status, *capsys.readouterr()
+
+    return command
+
+
+@pytest.mark.parametrize(
+    ("after", "flags", "status"),
+    [
+        ({"step": 1200}, [], 0),
+        ({"step": 1200}, ["--fail-over", "5%"], 1),
+        ({"step": 1200}, ["--fail-over", "25%"], 0),
+        ({"step": 1000, "extra": 5000}, ["--fail-over", "0%"], 0),
+        ({"step": 500}, ["--fail-over", "5%"], 0),
+        ({"other": 1000}, ["--fail-over", "5%"], 2),
+        ({"step": 1000}, ["--fail-over", "0.05"], 2),
+        ({"step": 1000}, ["--html", "a.json"], 2),
+    ],
+)
+def test_exit_status(run, after, flags, status):
+    assert run({"step": 1000}, after, *flags)[0] == status
+
+
+def test_json_has_every_name_and_the_regressions(run):
+    _, out, err = run({"a": 1000, "b": 9}, {"a": 2000, "c": 9}, "--json", "--fail-over", "5%")
+    report = json.loads(out)
+    assert [(row["name"], row["verdict"]) for row in report["changes"]] == [
+        ("a", "slower"),
+        ("c", "new"),
+        ("b", "gone"),
+    ]
+    assert [row["ratio"] for row in report["regressions"]] == [pytest.approx(2, rel=0.01)]
+    assert "'a' is over 5% slower" in err
+
+
+def test_names_stay_text(run):
+    names = {"a|<b>\x1b[2J\n": 1000}
+    assert "\x1b" not in run(names, names)[1]
+    row = run(names, names, "--markdown")[1].splitlines()[-1]
+    assert len(re.findall(r"(?<!\\)\|", row)) == 8
+    assert "\\<b\\>" in row
+
+
+def test_a_slowed_kernel_is_the_only_change_in_a_real_trace(data, tmp_path, capsys):
+    source = data / "traces/kineto_h100_bert.json.gz"
+    trace = json.loads(gzip.decompress(source.read_bytes()))
+    kernels = [event for event in trace["traceEvents"] if event.get("cat") == "kernel"]
+    name = max(kernels, key=lambda event: event["dur"])["name"]
+    for event in kernels:
+        event["dur"] *= 1.3 if event["name"] == name else 1
+    (tmp_path / "b.json").write_text(json.dumps(trace))
+    assert main(["diff", str(source), str(tmp_path / "b.json"), "--json", "--fail-over", "5%"]) == 1
+    changes = json.loads(capsys.readouterr().out)["changes"]
+    assert [row["name"] for row in changes if row["verdict"] != "same"] == [name]
