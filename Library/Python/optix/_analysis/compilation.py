@@ -5,11 +5,13 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from optix._analysis.samples import FunctionShare, NativeCall, native_calls, python_shares
+from optix._analysis.samples import FunctionShare, NativeCall, native_calls, python_shares, without
 from optix._model.data import TraceData
-from optix._model.profiles import IR, CompileReport, Pass, Stage
+from optix._model.profiles import IR, CompileReport, Frame, Pass, Stage
 
 _PYTHON_FUNCTIONS = 10
+# The pass managers that Triton's reports time. LLVM's new one, in optimize_module, is not timed.
+_PASS_MANAGERS = ("mlir::PassManager::run", "llvm::legacy::PassManager", "llvm::FPPassManager::run")
 
 
 @dataclass(frozen=True, slots=True)
@@ -19,7 +21,7 @@ class StageSummary:
     unattributed_ns: int
     passes: Sequence[Pass]
     ir: IR | None
-    samples: int
+    samples: int  # this and the functions cover only the unattributed time
     python: Sequence[FunctionShare]
     native_calls: Sequence[NativeCall]
 
@@ -54,6 +56,8 @@ def _summarize_stage(data: TraceData, report: CompileReport, stage: Stage) -> St
     samples = data.samples.take(
         (data.samples.track == report.track) & (elapsed >= 0) & (elapsed < stage.total_ns)
     )
+    if stage.passes:
+        samples = without(data.stacks, samples, _runs_passes)
     return StageSummary(
         stage.name,
         stage.total_ns,
@@ -64,3 +68,8 @@ def _summarize_stage(data: TraceData, report: CompileReport, stage: Stage) -> St
         python_shares(data.stacks, samples)[:_PYTHON_FUNCTIONS],
         native_calls(data.stacks, samples),
     )
+
+
+def _runs_passes(frame: Frame) -> bool:
+    # The line of Python tells even where a sample has no native callers.
+    return frame.name.startswith(_PASS_MANAGERS) or frame.code.startswith("pm.run(")

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import takewhile
 
@@ -84,6 +84,13 @@ def python_shares(stacks: Stacks, samples: Samples) -> tuple[FunctionShare, ...]
     for stack, weight in _weights(samples):
         tally.add([frame for frame in stacks.walk(stack) if not frame.native], weight)
     return tally.shares()
+
+
+def without(stacks: Stacks, samples: Samples, unwanted: Callable[[Frame], bool]) -> Samples:
+    """The samples that have no unwanted frame on their stack."""
+    distinct = np.unique(samples.stack).tolist()
+    left_out = [stack for stack in distinct if any(map(unwanted, stacks.walk(stack)))]
+    return samples.take(~np.isin(samples.stack, left_out))
 
 
 def native_calls(stacks: Stacks, samples: Samples) -> tuple[NativeCall, ...]:

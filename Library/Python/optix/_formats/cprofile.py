@@ -5,7 +5,7 @@ from __future__ import annotations
 import io
 import re
 import struct
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 from optix._errors import OptixError
@@ -34,20 +34,29 @@ def read(source: Source) -> TraceData:
         )
     functions, damaged = [], False
     try:
-        for (path, line, name), (_, calls, own, cumulative, _) in _Marshal(content).entries():
-            frame = python_frame(_typed(name, str), _typed(path, str), _typed(line, int))
-            functions.append(FunctionTotal(frame, _ns(own), _ns(cumulative), _typed(calls, int)))
+        for entry in _Marshal(content).entries():
+            functions.append(function_total(entry))
     except (ValueError, TypeError, IndexError, OverflowError, EOFError):
         damaged = True
     if not functions:
         raise OptixError(f"{source.path} is a damaged cProfile file: record it again")
-    flat = FlatProfile(sum(function.self for function in functions), functions)
     return TraceData(
         source=str(source.path),
-        stacks=Stacks(unit="ns", flat=flat),
+        stacks=Stacks(unit="ns", flat=flat_profile(functions)),
         truncated=damaged,
         warnings=["the profile is cut short or damaged: functions are missing"] if damaged else [],
     )
+
+
+def function_total(entry: tuple[Any, Any]) -> FunctionTotal:
+    (path, line, name), (_, calls, own, cumulative, _) = entry
+    frame = python_frame(_typed(name, str), _typed(path, str), _typed(line, int))
+    return FunctionTotal(frame, _ns(own), _ns(cumulative), _typed(calls, int))
+
+
+def flat_profile(functions: Iterable[FunctionTotal]) -> FlatProfile:
+    rows = tuple(functions)
+    return FlatProfile(sum(row.self for row in rows), rows)
 
 
 def python_frame(name: str, path: str, line: int) -> Frame:

@@ -1,0 +1,151 @@
+"""The helper process that samples a program until told to stop, or until the program is gone."""
+
+from __future__ import annotations
+
+import json
+import os
+import select
+import sys
+import tempfile
+import time
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import dropwhile, groupby
+from pathlib import Path
+
+from optix._record.helper import finish_result, reply
+from optix._record.sampler import perf
+from optix._record.sampler.py_spy import Pause, PySpy, SamplerError
+from optix._record.sampler.result import Frame, Sample, encode, unnamed
+from optix._record.sampler.waits import Waits
+
+_LOOK_EVERY_S = 0.1
+_LOOKS_PER_LIBRARY_CHECK = 5
+_PERF_PER_SAMPLE = 2  # so that one of perf's samples lies near each of py-spy's
+_NOTABLE = 0.1
+_PACKAGE = Path(__file__).parents[2]
+_OWN_FILES = (f"{_PACKAGE}/_record/", f"{_PACKAGE}/_cli/", "<frozen runpy>")
+
+
+def main(pid: str, rate: str, py_spy: str) -> None:
+    """Without ``py_spy``, perf alone samples the process's children."""
+    reply(str(os.getpid()))
+    if not os.read(0, 16):  # the program has now allowed this process to trace it
+        return
+    warnings: list[str] = []
+    samples: list[Sample] = []
+    with tempfile.TemporaryDirectory(prefix="optix-") as folder:
+        try:
+            if py_spy:
+                samples = _sample_python(py_spy, int(pid), int(rate), Path(folder), warnings)
+            else:
+                samples = _sample_children(int(pid), int(rate), Path(folder))
+        except (SamplerError, OSError) as error:
+            reply(f"failed {error}")
+            warnings.append(f"sampling failed: {error}")
+    sys.stdout.write(json.dumps(encode(samples, warnings), separators=(",", ":")))
+    finish_result()
+    reply("done")
+
+
+def _sample_children(pid: int, rate: int, folder: Path) -> list[Sample]:
+    sampler = perf.Perf(pid, rate, folder)
+    reply("ready")
+    os.read(0, 16)
+    return [
+        sample._replace(stack=_merge_unnamed(sample.stack))
+        for sample in sampler.samples()
+        if sample.pid != pid
+    ]
+
+
+def _sample_python(
+    program: str, pid: int, rate: int, folder: Path, warnings: list[str]
+) -> list[Sample]:
+    spy, waits = PySpy(program, pid, rate, folder), Waits(pid)
+    deep = _DeepStacks(pid, rate * _PERF_PER_SAMPLE, folder)
+    try:
+        deep.start_if_needed()
+        reply("ready")
+        began, looks = time.time_ns(), 0
+        while True:
+            readable = select.select([0, spy], [], [], _LOOK_EVERY_S)[0]
+            if 0 in readable or (readable and not spy.drain()):
+                break
+            waits.look()
+            looks += 1
+            if looks % _LOOKS_PER_LIBRARY_CHECK == 0:
+                deep.start_if_needed()
+        ended = time.time_ns()
+        spy.stop()
+        samples = [sample for sample in waits.mark(spy.samples()) if began <= sample.time <= ended]
+        samples = deep.complete(samples, warnings)
+    finally:
+        deep.abandon()
+    if spy.failed_share >= _NOTABLE:
+        warnings.append(f"py-spy could not read {spy.failed_share:.0%} of its samples")
+    warnings += _overhead(spy.pauses, began, ended)
+    return list(_tidy(samples))
+
+
+class _DeepStacks:
+    """perf, started only once the program loads a library that py-spy cannot unwind."""
+
+    def __init__(self, pid: int, rate: int, folder: Path) -> None:
+        self._arguments = pid, rate, folder
+        self._perf: perf.Perf | None = None
+        self._failure = ""
+
+    def start_if_needed(self) -> None:
+        if not self._perf and not self._failure and perf.is_needed(self._arguments[0]):
+            try:
+                self._perf = perf.Perf(*self._arguments)
+            except (SamplerError, OSError) as error:
+                self._failure = str(error)
+
+    def complete(self, samples: list[Sample], warnings: list[str]) -> list[Sample]:
+        cut = sum(map(perf.is_cut_short, samples))
+        if cut and self._perf:
+            return perf.complete(samples, list(self._perf.samples()))
+        if self._failure and cut > _NOTABLE * sum(not sample.waiting for sample in samples):
+            warnings.append(
+                f"{cut:,} samples name a native function but not its native callers, which in a "
+                f"library linked by lld only perf can find, and {self._failure}"
+            )
+        return samples
+
+    def abandon(self) -> None:
+        if self._perf:
+            self._perf.abandon()
+
+
+def _overhead(pauses: Sequence[Pause], began: int, ended: int) -> list[str]:
+    paused = sum(pause.end - pause.start for pause in pauses if began <= pause.start <= ended)
+    if ended - began < 10**9 or paused < _NOTABLE * (ended - began):
+        return []
+    return [
+        f"sampling kept the program stopped for {paused / (ended - began):.0%} of its time, which "
+        "the durations include: for less, lower the sample rate"
+    ]
+
+
+def _tidy(samples: Iterable[Sample]) -> Iterator[Sample]:
+    """Leave out what started the thread, and optix's own frames and samples."""
+    tidied: dict[tuple[Frame, ...], tuple[Frame, ...]] = {}
+    for sample in samples:
+        if sample.stack not in tidied:
+            python = [frame for frame in sample.stack if not frame.native]
+            own = not python or python[-1].file.startswith(_OWN_FILES)
+            frames = (frame for frame in sample.stack if not frame.file.startswith(_OWN_FILES))
+            kept = _merge_unnamed(dropwhile(lambda frame: frame.native, frames))
+            tidied[sample.stack] = () if own else kept
+        if stack := tidied[sample.stack]:
+            yield sample._replace(stack=stack)
+
+
+def _merge_unnamed(stack: Iterable[Frame]) -> tuple[Frame, ...]:
+    named = (unnamed(frame.file) if frame.name.startswith("0x") else frame for frame in stack)
+    return tuple(
+        frame
+        for first, run in groupby(named)
+        for frame in ([first] if first.name.startswith("[") else run)
+    )
