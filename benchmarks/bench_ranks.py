@@ -78,7 +78,7 @@ def main() -> None:
         peaks.append(usage.peak_mb)
         row(
             f"report, {ranks:,} ranks of {3 * OPERATORS:,} spans",
-            f"{usage.seconds:.1f} s, peak {usage.peak_mb:.0f} MB, parent {own_peak.read_text()} MB",
+            f"{usage.seconds:.1f} s, {usage.peak_mb:.0f} MB, parent {own_peak.read_text()} MB",
         )
     growth = peaks[-1] / peaks[0]
     row(

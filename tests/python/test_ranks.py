@@ -168,9 +168,11 @@ def test_a_script_with_no_main_guard_can_load_a_folder(python, tmp_path):
 SCHEDULER = """
 import asyncio, distributed
 async def serve():
-    async with distributed.Scheduler(host="127.0.0.1", port=0, dashboard_address="127.0.0.1:0") as s:
-        print(s.address, flush=True)
-        await s.finished()
+    async with distributed.Scheduler(
+        host="127.0.0.1", port=0, dashboard=False, dashboard_address="127.0.0.1:0"
+    ) as scheduler:
+        print(scheduler.address, flush=True)
+        await scheduler.finished()
 asyncio.run(serve())
 """
 # With a file to write, the worker reads two ranks, says so there, and hangs in the third.

@@ -155,6 +155,11 @@ def test_a_window_keeps_what_overlaps_it_and_cuts_at_its_ends(report):
     assert (got["spans"], got["elapsed_ns"]) == (3, 1800 * US)
 
 
+def test_a_window_inside_two_spans_leaves_the_self_time_with_the_inner(report):
+    got = report([span("inner", 10, 80), span("outer", 0, 100)], "--from", "40us", "--to", "50us")
+    assert {row["name"]: row["self_ns"] for row in got["names"]} == {"inner": 10 * US, "outer": 0}
+
+
 def test_match_picks_rows_without_changing_their_figures(report):
     events = [span("forward", 0, 50), span("mm", 10, 20), *launch("gemm", 12, 20, 30)]
     got = report([*events, *launch("other", 60, 70, 5)], "--match", "^for")

@@ -181,7 +181,7 @@ class _Analysis:
         overlap = np.minimum(begins + spans.duration[rows], end) - np.maximum(begins, start)
         rows, overlap = rows[overlap > 0], overlap[overlap > 0]
         # A thread that never launches work, such as a logger's, says nothing about the device.
-        asked = [[spans.track[call]], launchers] if call >= 0 else [spans.track[rows]]
+        asked = [spans.track[[call]], launchers] if call >= 0 else [spans.track[rows]]
         for tracks in asked:
             mine = np.isin(spans.track[rows], tracks)
             if (host := self.activity(rows[mine], overlap[mine], end - start)) is not None:

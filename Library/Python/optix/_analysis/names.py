@@ -87,7 +87,7 @@ def tabulate_names(data: TraceData, keep: Mask, own: Int64s, launches: Launches)
     if not keep.all():
         label, duration, own = label[keep], duration[keep], own[keep]
     row = label if len(index) == len(data.labels) else row_of_label[label]
-    sums = np.zeros((len(index), 5), _wide_enough(duration.sum(dtype=np.float64)))
+    sums: Int64s = np.zeros((len(index), 5), _wide_enough(duration.sum(dtype=np.float64)))
     for block in blocks(len(row)):
         for column, values in enumerate((1, duration[block], own[block])):
             np.add.at(sums[:, column], row[block], np.asarray(values, sums.dtype))
@@ -113,7 +113,7 @@ def merge_names(tables: Iterable[NameTable]) -> NameTable:
         for table in tables
     ]
     most = sum(table.sums[:, 1].sum(dtype=np.float64) for table, _ in parts)
-    sums = np.zeros((len(index), 5), _wide_enough(most))
+    sums: Int64s = np.zeros((len(index), 5), _wide_enough(most))
     kinds = np.zeros(len(index), np.uint8)
     buckets, durations, counts = [], [], []
     for table, rows in parts:

@@ -87,11 +87,10 @@ EVERYTHING = Selection()
 
 
 def _cut(table: _Intervals, low: int, high: int) -> _Intervals:
-    table = table.take(
-        np.flatnonzero(
-            (table.start < high) & ((table.start + table.duration > low) | (table.start >= low))
-        )
-    )
+    reaches = (table.start + table.duration > low) | (table.start >= low)
+    rows = np.flatnonzero(reaches & (table.start < high))
+    # Cutting can give a parent and its child the same ends. Then the earlier row is the parent.
+    table = table.take(rows[np.lexsort((-table.duration[rows], table.start[rows]))])
     start = np.maximum(table.start, low)
     return replace(
         table, start=start, duration=np.minimum(table.start + table.duration, high) - start

@@ -40,6 +40,8 @@ class Task(Generic[T]):
             return Failure(f"{self.path}: {error.strerror or error}")
         except MemoryError:
             return Failure(f"{self.path} does not fit in memory")
+        except Exception as error:  # a file that trips a reader must not cost the other ranks
+            return Failure(f"{self.path} could not be read ({type(error).__name__}: {error})")
 
 
 def start_of(path: Path, _: Selection) -> int | None:

@@ -50,7 +50,9 @@ def _print_header(summary: Summary, console: Console) -> None:
     if summary.spans or summary.open or not (summary.compile or summary.samples.functions):
         facts.append(f"{plural(summary.spans, 'span')} in {format_duration(summary.elapsed_ns)}")
     if summary.ranks:
-        facts.append(plural(len(summary.ranks), "rank"))
+        facts.append(
+            plural(len(summary.ranks), "file" if summary.ranks[0].rank is None else "rank")
+        )
     for count, what in (
         (summary.warmup, "in warm-up"),
         (summary.open, "open"),
