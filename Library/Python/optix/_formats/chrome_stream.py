@@ -23,6 +23,7 @@ BATCH_BYTES = 1 << 20
 MAX_EVENT_BYTES = 64 << 20
 MAX_SURROUNDING_BYTES = 64 << 20  # of what comes before the events, and of what is kept after them
 
+_IN_OBJECT = b'{"":0'  # stands for all that comes before the end of the events
 _EVENTS_KEY = re.compile(rb'"traceEvents"\s*:\s*\[')
 _PHASE_KEY = re.compile(rb'"ph"\s*:\s*"\w"')
 _ARRAY_OF_OBJECTS = re.compile(rb'\[\s*\{\s*["}]')
@@ -61,7 +62,7 @@ def find_start(chunks: Iterator[bytes], text: bytearray) -> Start | None:
             break
     if phase is None:
         return Start(text.index(b"[") + 1, False) if re.fullmatch(rb"\s*\[\s*\]\s*", text) else None
-    before = bytes(text[: phase.start()])
+    before = bytes(text[: phase.end()])
     offset = 0
     while array := _ARRAY_OF_OBJECTS.search(before, offset):
         _, used, stop = scanner.scan(memoryview(before)[array.start() + 1 :], True)
@@ -96,7 +97,7 @@ class EventStream:
             pass
         if start.in_object and len(self.after) < MAX_SURROUNDING_BYTES:
             # What follows the events need not be valid: Kineto does not escape the trace's name.
-            self._damage.cut |= not closed or _fault_after_events(self.after) == "truncated"
+            self._damage.cut |= not closed or _fault(_IN_OBJECT + self.after) == "truncated"
 
     def _events(self) -> Generator[Batch, None, bool]:
         """Returns whether the array was closed."""
@@ -124,7 +125,7 @@ class EventStream:
         phase = _PHASE_KEY.search(self._text)
         if phase is None or _EVENTS_KEY.search(self._text, 0, phase.start()):
             return False
-        if _NEXT_MEMBER.match(self._text) and _fault_after_events(self._text) != "malformed":
+        if _NEXT_MEMBER.match(self._text) and _fault(_IN_OBJECT + self._text) != "malformed":
             return False
         between = _BETWEEN_ARRAYS.match(self._text)
         del self._text[: between.end() if between else 0]
@@ -193,6 +194,10 @@ class EventStream:
 
     def _last_piece(self, piece: bytes) -> Generator[Batch, None, bool]:
         """Damage that runs to the end of the file may hide the end of the array."""
+        if _fault(piece) == "truncated":
+            self._damage.cut = True
+            self._damage.unreadable += 1
+            return False
         ends = [end.end() for end in itertools.islice(_LAST_EVENT_END.finditer(piece), 8)]
         for end in ends:
             if (event := chrome_json.mend(piece[:end])) and event.ph:
@@ -212,10 +217,10 @@ class EventStream:
         return bool(ends)
 
 
-def _fault_after_events(text: bytes | bytearray) -> Literal["truncated", "malformed"] | None:
-    """What keeps the text from being the rest of the top-level object."""
+def _fault(text: bytes) -> Literal["truncated", "malformed"] | None:
+    """What keeps the text from being one JSON value."""
     try:
-        msgspec.json.decode(b'{"":0' + text, type=msgspec.Raw)
+        msgspec.json.decode(text, type=msgspec.Raw)
     except (msgspec.DecodeError, RecursionError) as error:
         return "truncated" if "truncated" in str(error) else "malformed"
     return None

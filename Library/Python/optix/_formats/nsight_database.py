@@ -13,7 +13,8 @@ from optix._formats.source import Source
 
 BATCH_ROWS = 8192
 MAX_VALUE_BYTES = 64 << 20
-_MAX_SKIPS = 4096
+_MAX_SKIPS = 1 << 16
+_LAST_ROWID = 2**63 - 1
 
 Row = tuple[Any, ...]
 
@@ -52,21 +53,22 @@ class Database:
                     if len(batch) == BATCH_ROWS:
                         yield batch
                         batch = []
-                following = None
+                following = []
             except sqlite3.DatabaseError:
-                following = self._skip_damage(query, first)
-            if batch:
-                yield batch
-            if following is None:
+                following = self._next_readable(query, first)
+            if batch or following:
+                yield batch + following
+            if not following or following[0][-1] == _LAST_ROWID:
                 return
-            first = max(following, first + 1)
+            first = max(following[0][-1], first) + 1
+        self.damage.unreadable += 1
 
     def rows(self, table: str, *columns: str | Sequence[str]) -> Iterator[Row]:
         for batch in self.batches(table, *columns):
             yield from (row[:-1] for row in batch)
 
-    def _skip_damage(self, query: str, first: int) -> int | None:
-        """The next row that can be read. A damaged page fails every query that touches it."""
+    def _next_readable(self, query: str, first: int) -> list[Row]:
+        """The next row, if any, that can be read. A damaged page fails a query that touches it."""
 
         def readable(rowid: int) -> list[Row] | None:
             with contextlib.suppress(sqlite3.DatabaseError, OverflowError):
@@ -78,15 +80,15 @@ class Database:
             low, high = high, high + max(1, high - max(first, 0))
             if high > 2**62:
                 self.damage.unreadable += 1
-                return None
+                return []
         while high - low > 1:
             middle = (low + high) // 2
             if (nearer := readable(middle)) is None:
                 low = middle
             else:
                 high, rows = middle, nearer
-        self.damage.unreadable += max(1, high - max(first, 1))
-        return int(rows[0][-1]) if rows else None
+        self.damage.unreadable += max(0, high - max(first, 1))  # nsys numbers rows from 1
+        return rows
 
 
 @contextlib.contextmanager
