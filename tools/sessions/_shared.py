@@ -60,16 +60,20 @@ def require(session: nox.Session, packages: dict[str, str]) -> None:
         session.error(f"this session needs: apt-get install {' '.join(missing)}")
 
 
+def create_conda_prefix(session: nox.Session, prefix: Path, *arguments: str) -> None:
+    if not shutil.which("micromamba"):
+        session.error("this session needs micromamba, to install programs from conda-forge")
+    shutil.rmtree(prefix, ignore_errors=True)
+    create = ["micromamba", "create", "-qy", "--override-channels", "-c", "conda-forge"]
+    session.run(*create, "-p", prefix, *arguments, external=True, silent=True)
+
+
 def conda_prefix(session: nox.Session, name: str, *packages: str) -> Path:
     """A folder with these conda-forge packages, made on first use."""
     prefix = ROOT / "build" / "conda" / name
     receipt = prefix / "packages.txt"
     if not receipt.is_file() or receipt.read_text().split() != list(packages):
-        if not shutil.which("micromamba"):
-            session.error(f"this session needs micromamba, to install {' '.join(packages)}")
-        shutil.rmtree(prefix, ignore_errors=True)
-        create = ["micromamba", "create", "-qy", "--override-channels", "-c", "conda-forge"]
-        session.run(*create, "-p", prefix, *packages, external=True)
+        create_conda_prefix(session, prefix, *packages)
         receipt.write_text("\n".join(packages))
     return prefix
 

@@ -84,7 +84,7 @@ def tidy(session: nox.Session) -> None:
     ours = sorted(source for source in sources if source.is_relative_to(ROOT / "Library"))
 
     def check(source: Path) -> str:
-        command = [Path(session.bin, "clang-tidy"), "--quiet", f"-p={tree}", source]
+        command = [f"{session.bin}/clang-tidy", "--quiet", f"-p={tree}", str(source)]
         result = subprocess.run(command, capture_output=True, text=True, check=False)
         return result.stdout + result.stderr if result.returncode else ""
 

@@ -1,0 +1,93 @@
+"""The Conan 2 recipe of the C++ library."""
+
+from __future__ import annotations
+
+import os
+from typing import Any, ClassVar
+
+from conan import ConanFile
+from conan.errors import ConanInvalidConfiguration
+from conan.tools.build import check_min_cppstd
+from conan.tools.cmake import CMake, CMakeToolchain, cmake_layout
+from conan.tools.files import load
+
+# Each toolkit's option, and its macro. A package must not depend on what the machine happens to
+# have, so these are on or off, never AUTO.
+TOOLKITS = {"cuda": "CUPTI", "rocm": "ROCTRACER", "xpu": "XPUPTI", "aiu": "AIUPTI"}
+DEFAULTS = {"kineto": True, "ittapi": False, **dict.fromkeys(TOOLKITS, False)}
+
+
+class XSigmaRecipe(ConanFile):  # type: ignore[misc]  # Conan has no type annotations
+    name = "xsigma"
+    description = "Cheap probes with Kineto and ITT back ends"
+    license = "BSD-3-Clause"
+    package_type = "shared-library"
+    settings: Any = ("os", "arch", "compiler", "build_type")
+    options: ClassVar = {f"enable_{name}": [True, False] for name in DEFAULTS}
+    default_options: ClassVar = {f"enable_{name}": value for name, value in DEFAULTS.items()}
+    exports_sources = (
+        "CMakeLists.txt",
+        "LICENSE",
+        "VERSION",
+        "cmake/*",
+        "ThirdParty/*",
+        "Library/*",
+        "!Library/Python/*",
+        "!*/__pycache__/*",
+    )
+    test_package_folder = "tests/packaging/conan"
+
+    def _enabled(self, name: str) -> bool:
+        return bool(getattr(self.options, f"enable_{name}"))
+
+    def set_version(self) -> None:
+        self.version = load(self, os.path.join(self.recipe_folder, "VERSION")).strip()
+
+    def validate(self) -> None:
+        if self.settings.get_safe("compiler.cppstd"):
+            check_min_cppstd(self, 17)
+        if sum(map(self._enabled, TOOLKITS)) > self._enabled("kineto"):
+            raise ConanInvalidConfiguration("enable at most one GPU toolkit, and Kineto with it")
+
+    def layout(self) -> None:
+        cmake_layout(self)
+
+    def generate(self) -> None:
+        toolchain = CMakeToolchain(self)
+        for name in DEFAULTS:
+            toolchain.cache_variables[f"XSIGMA_ENABLE_{name.upper()}"] = self._enabled(name)
+        toolchain.cache_variables["XSIGMA_STRICT"] = True
+        toolchain.cache_variables["BUILD_TESTING"] = False
+        toolchain.cache_variables["CMAKE_INSTALL_DATADIR"] = "."  # for licenses/
+        toolchain.generate()
+
+    def build(self) -> None:
+        cmake = CMake(self)
+        cmake.configure()
+        cmake.build()
+
+    def package(self) -> None:
+        CMake(self).install()
+
+    def package_info(self) -> None:
+        # CMake gets our own package, with the components and messages that it has everywhere else.
+        self.cpp_info.set_property("cmake_find_mode", "none")
+        self.cpp_info.set_property("cmake_file_name", "XSigma")
+
+        macros = [macro for name, macro in TOOLKITS.items() if self._enabled(name)]
+        libraries = {"Core": ("xsigma", "include")}
+        if self._enabled("kineto"):
+            macros += ["KINETO"]
+            libraries["kineto"] = ("kineto", "include/kineto")
+        if self._enabled("ittapi"):
+            macros += ["ITTAPI", "ITT"]
+            libraries |= {name: (name, "include/ittapi") for name in ("ittnotify", "jitprofiling")}
+
+        for name, (library, headers) in libraries.items():
+            component = self.cpp_info.components[name]
+            component.libs = [library]
+            component.includedirs = [headers]
+            component.builddirs = ["lib/cmake/XSigma"]
+            component.defines = [f"XSIGMA_HAS_{macro}=1" for macro in macros]
+            if self.settings.os == "Linux":
+                component.system_libs = ["pthread"]

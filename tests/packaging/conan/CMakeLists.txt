@@ -1,0 +1,15 @@
+cmake_minimum_required(VERSION 3.25)
+project(test_package C CXX)
+
+find_package(XSigma CONFIG REQUIRED COMPONENTS ${COMPONENTS})
+
+add_executable(profiler ../consumers/profiler/main.cpp)
+target_link_libraries(profiler PRIVATE XSigma::Core)
+if("kineto" IN_LIST COMPONENTS)
+    add_executable(kineto ../consumers/kineto/main.cpp)
+    target_link_libraries(kineto PRIVATE XSigma::kineto)
+endif()
+if("ittapi" IN_LIST COMPONENTS)
+    add_executable(itt ../consumers/itt/main.c)
+    target_link_libraries(itt PRIVATE XSigma::ittnotify XSigma::jitprofiling)
+endif()

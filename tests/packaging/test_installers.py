@@ -1,0 +1,48 @@
+"""Installing from the sources with pip and uv, each in an isolated build."""
+
+import sys
+
+import pytest
+from packaging_tools import SMOKE, build_consumer, copy_checkout, copy_consumer, run
+
+
+@pytest.fixture
+def checkout(tmp_path):
+    return copy_checkout(tmp_path / "checkout")
+
+
+@pytest.fixture
+def python(tmp_path):
+    run(sys.executable, "-m", "venv", tmp_path / "environment")
+    return tmp_path / "environment" / "bin" / "python"
+
+
+@pytest.fixture
+def cold(tmp_path):
+    """An empty download cache, and no git route: the build must use the package registries."""
+    urls = {f"XSIGMA_{name}_GIT_URL": tmp_path / "none" for name in ("KINETO", "FMT", "ITTAPI")}
+    return {"XSIGMA_CACHE_DIR": tmp_path / "cache", **urls}
+
+
+def test_pip_installs_from_a_git_url(checkout, python, cold, tmp_path):
+    git = ["git", "-C", checkout, "-c", "user.name=test", "-c", "user.email=test@localhost"]
+    for arguments in (["init", "-q"], ["add", "-A"], ["commit", "-qm", "All"]):
+        run(*git, *arguments)
+    run(python, "-m", "pip", "install", f"git+{checkout.as_uri()}", env=cold)
+    run(python, SMOKE, cwd=tmp_path)
+
+
+def test_uv_installs_it_editable(checkout, python, cold, tmp_path):
+    install = ["uv", "pip", "install", "--python", python]
+    run(*install, "-e", checkout, "scikit-build-core", env=cold)
+    run(python, SMOKE, cwd=tmp_path)
+
+    with (checkout / "Library/Python/optix/__init__.py").open("a") as source:
+        source.write("edited = 42\n")
+    assert run(python, "-c", "import optix; print(optix.edited)").stdout == "42\n"
+
+    # The CMake package is apart from the Python sources here, and must still be found.
+    folder = run(python, "-m", "optix", "cmake-dir").stdout.strip()
+    run(build_consumer("profiler", tmp_path, XSigma_DIR=folder) / "consumer", "cpu", cwd=tmp_path)
+    run(*install, "--no-build-isolation", copy_consumer("extension", tmp_path))
+    run(python, "-c", "import extension; extension.work()", cwd=tmp_path)

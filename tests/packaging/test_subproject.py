@@ -1,0 +1,52 @@
+"""XSigma inside another project's build. These builds are also the ones made with clang."""
+
+import json
+import re
+
+import pytest
+from packaging_tools import (
+    NO_GPU,
+    ROOT,
+    check_kineto_consumer,
+    check_profiler_consumer,
+    configure,
+    copy_consumer,
+    run,
+)
+
+CLANG = {"CMAKE_C_COMPILER": "clang", "CMAKE_CXX_COMPILER": "clang++"}
+
+
+def settings(tree):
+    """The parent's cache, and the flags of its own library."""
+    text = (tree / "CMakeCache.txt").read_text().replace(str(tree), "TREE")
+    entries = re.findall(r"^(\w+):(?:BOOL|STRING|PATH|FILEPATH)=(.*)$", text, re.MULTILINE)
+    ours = re.compile("xsigma|libkineto_|fetchcontent", re.IGNORECASE)
+    commands = json.loads((tree / "compile_commands.json").read_text())
+    return (
+        {name: value for name, value in entries if not ours.match(name)},
+        [entry["command"] for entry in commands if entry["file"].endswith("bystander.cpp")],
+    )
+
+
+@pytest.mark.parametrize("how", ["add_subdirectory", "FetchContent"])
+def test_a_parent_gets_the_targets_and_nothing_else(tmp_path, how):
+    source, tree, alone = (
+        copy_consumer("subproject", tmp_path),
+        tmp_path / "tree",
+        tmp_path / "alone",
+    )
+    configure(source, alone, HOW="without", **CLANG)
+    result = configure(source, tree, HOW=how, XSIGMA_CHECKOUT=ROOT, **CLANG, **NO_GPU)
+    assert "XSigma" not in result.text.replace(str(ROOT), "")
+    assert settings(tree) == settings(alone)
+
+    run("cmake", "--build", tree)
+    check_profiler_consumer(tree / "consumer", cwd=tmp_path)
+    check_kineto_consumer(tree / "kineto_consumer", tmp_path)
+    run(tree / "itt_consumer")
+
+    assert "Total Tests: 0" in run("ctest", "-N", cwd=tree).text
+    run("cmake", "--install", tree, "--prefix", tmp_path / "prefix")
+    installed = [path.name for path in (tmp_path / "prefix").rglob("*") if path.is_file()]
+    assert installed == ["libbystander.so"]

@@ -1,0 +1,110 @@
+"""Release wheels, built with conda-forge's compiler and no container."""
+
+from __future__ import annotations
+
+import argparse
+import platform
+import sys
+import tarfile
+from pathlib import Path
+
+import nox
+
+from sessions._shared import ROOT, VERSION, conda_prefix, fresh, prepare_compiler
+
+PYTHONS = ["3.11", "3.12", "3.13", "3.14"]
+OWN_PYTHON = f"{sys.version_info.major}.{sys.version_info.minor}"
+BACK_ENDS = ["cuda13", "cuda12"]
+WHEELHOUSE = ROOT / "wheelhouse"
+
+MACHINE = platform.machine()
+PLATFORM = f"manylinux_2_28_{MACHINE}"
+_CONDA_PLATFORM = "linux-64" if MACHINE == "x86_64" else f"linux-{MACHINE}"
+TOOLCHAIN = (f"gxx_{_CONDA_PLATFORM}=13", f"sysroot_{_CONDA_PLATFORM}=2.28")
+
+
+def toolchain_environment(prefix: Path, seen_at: Path | None = None) -> dict[str, str]:
+    """The variables that build for glibc 2.28 with the toolchain at ``prefix``."""
+    specs = next(prefix.glob("lib/gcc/*/*/builtin.specs")).relative_to(prefix)
+    prefix = seen_at or prefix
+    tool = prefix / "bin" / f"{MACHINE}-conda-linux-gnu"
+    return {
+        "CC": f"{tool}-gcc",
+        "CXX": f"{tool}-g++",
+        # The compiler's own specs put its folder in every RPATH. libgcc stays shared, because with
+        # a copy in each library an exception that crosses them aborts.
+        "LDFLAGS": f"-specs={prefix / specs} -static-libstdc++ -Wl,--exclude-libs,ALL",
+    }
+
+
+def unpacked_sdist(session: nox.Session, folder: Path) -> Path:
+    """Leave the sdist in the wheelhouse, and return its tree, unpacked under ``folder``."""
+    session.run("python", "-m", "build", "--installer=uv", "--sdist", "-o", WHEELHOUSE, silent=True)
+    with tarfile.open(WHEELHOUSE / f"optix-{VERSION}.tar.gz") as archive:
+        archive.extractall(fresh(folder), filter="data")
+    return folder / f"optix-{VERSION}"
+
+
+def _build(
+    session: nox.Session, project: Path, python: Path, repair: list[str], env: dict[str, str]
+) -> Path:
+    raw = fresh(ROOT / "build" / "wheels" / "raw")
+    repaired = fresh(ROOT / "build" / "wheels" / "repaired")
+    session.run(
+        "uv", "build", "--wheel", "--python", python, "-o", raw, project, env=env, silent=True
+    )
+    session.run("auditwheel", "repair", *repair, "-w", repaired, *raw.glob("*.whl"), silent=True)
+    (wheel,) = repaired.glob("*.whl")
+    session.log(f"{wheel.name}: {wheel.stat().st_size / 1e6:.2f} MB")
+    return wheel.replace(WHEELHOUSE / wheel.name)
+
+
+@nox.session
+def wheels(session: nox.Session) -> None:
+    """Build, audit and test the sdist and manylinux_2_28 wheels. `-- 3.12 cuda13` picks some."""
+    parser = argparse.ArgumentParser(prog="nox -s wheels --")
+    parser.add_argument("wheels", nargs="*", help=f"own (this Python), {PYTHONS}, {BACK_ENDS}")
+    parser.add_argument(
+        "--system-compiler",
+        action="store_true",
+        help="needs no micromamba, but the wheels need this system's glibc",
+    )
+    args = parser.parse_args(session.posargs)
+    wanted = [OWN_PYTHON if name == "own" else name for name in args.wheels] or PYTHONS + BACK_ENDS
+    if unknown := set(wanted) - {OWN_PYTHON, *PYTHONS, *BACK_ENDS}:
+        parser.error(f"no such wheel: {', '.join(unknown)}")
+
+    session.install("build", "uv", "auditwheel", "patchelf", "pytest", "cmake", "ninja")
+    prepare_compiler(session)
+    source = unpacked_sdist(session, ROOT / "build" / "wheels" / "sdist")
+
+    # Offline, with an empty cache: the sdist must hold every third-party source.
+    build_only = {
+        "XSIGMA_CACHE_DIR": str(fresh(ROOT / "build" / "wheels" / "cache")),
+        "SKBUILD_CMAKE_DEFINE": "XSIGMA_STRICT=ON;XSIGMA_OFFLINE=ON",
+    }
+    repair = []
+    if not args.system_compiler:
+        build_only |= toolchain_environment(conda_prefix(session, "manylinux", *TOOLCHAIN))
+        repair = ["--plat", PLATFORM, "--only-plat"]
+
+    for name in wanted:
+        python = Path(session.bin, "python")
+        if name in PYTHONS and name != OWN_PYTHON:
+            python = conda_prefix(session, f"python{name}", f"python={name}") / "bin" / "python"
+        if name in BACK_ENDS:
+            _build(
+                session,
+                source / "wheels" / name,
+                python,
+                [*repair, "--exclude=libcupti.so.*"],
+                build_only,
+            )
+            continue
+        wheel = _build(session, source, python, repair, build_only)
+        under_test = {
+            "OPTIX_WHEEL": str(wheel),
+            "OPTIX_WHEEL_PYTHON": str(python),
+            "OPTIX_WHEEL_PLATFORM": "" if args.system_compiler else PLATFORM,
+        }
+        session.run("pytest", "-q", "tests/packaging/test_wheel.py", env=under_test)
