@@ -53,7 +53,7 @@ def events(operators: int) -> str:
 
 
 def job(ranks: int, operators: int) -> Path:
-    """A cached folder. Its files are gzip members end to end, so the events are packed only once."""
+    """A cached folder. Its files are gzip members end to end, so the events are packed once."""
     folder = CACHE / f"{ranks}x{operators}"
     if not folder.exists():
         partial = folder.with_suffix(".partial")

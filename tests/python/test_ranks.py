@@ -75,6 +75,7 @@ def test_missing_broken_and_unnumbered_files_do_not_stop_the_rest(cli, tmp_path)
     save(folder / "plain.json", training())
     got = json.loads(cli("report", folder, "--json").stdout)
     assert [rank["rank"] for rank in got["ranks"]] == [0, 3, None]
+    assert got["devices"][2]["source"] == str(folder / "plain.json")
     first, second, missing = got["warnings"]
     assert "worker1.json" in first
     assert "worker2.json" in second

@@ -66,6 +66,7 @@ class DeviceSummary:
     operators: tuple[Share, ...]  # by the innermost host span around the launch
     launch_delay: LaunchDelay | None
     gaps: tuple[Gap, ...]
+    source: str | None = None  # in a folder, the file of a device that has no rank
 
 
 def is_collective_kernel(label: Label) -> bool:

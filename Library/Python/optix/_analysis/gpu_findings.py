@@ -23,7 +23,8 @@ def rank_title(rank: int | None, source: str) -> str:
 
 
 def device_title(device: DeviceSummary) -> str:
-    return f"GPU {device.device}" + ("" if device.rank is None else f" of rank {device.rank}")
+    owner = rank_title(device.rank, device.source or "")
+    return f"GPU {device.device} of {owner}" if owner else f"GPU {device.device}"
 
 
 def device_findings(devices: Sequence[DeviceSummary]) -> list[str]:

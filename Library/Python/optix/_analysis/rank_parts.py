@@ -8,24 +8,28 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 import numpy as np
+from numpy.typing import NDArray
 
 from optix._analysis.devices import is_collective_kernel
-from optix._analysis.groups import Mask, rows_by, sum_by
+from optix._analysis.groups import rows_by, sum_by
 from optix._analysis.launches import Launches
-from optix._analysis.spans import DEVICE_WORK, counted, is_wrapper, labels_where, on_device
+from optix._analysis.spans import counted, is_wrapper, labels_where, on_device
 from optix._analysis.steps import StepRow, StepTimes, step_rows, step_times
 from optix._model.columns import Int64s, Stall, Steps
-from optix._model.data import Label, Process, TraceData
+from optix._model.data import Kind, Label, Process, TraceData
 
 _HOST_COLLECTIVE = re.compile(
     r"(gloo|mpi|ucc):.*|(MPI_)?(all_?reduce|all_?gather|reduce_scatter|all_?to_?all|barrier)",
     re.IGNORECASE,
 )
 _HOST_WAIT = re.compile(r"(cuda|cu|hip|ze|ur)\w*Synchronize\w*")
+_DEVICE_CAUSES = {Kind.KERNEL: "gpu_compute", Kind.COPY: "gpu_copies", Kind.MEMSET: "gpu_copies"}
 _HEAVIEST_NAMES = 16
 
 # A collective's name, its step (-1 outside any) and how many times it ran there.
 Series = tuple[str, int, int]
+# A span's or kernel's name, and the cause of lateness that it stands for.
+Suspect = tuple[str, str]
 
 
 @dataclass(frozen=True, eq=False)
@@ -40,7 +44,7 @@ class RankPart:
     step: StepTimes | None
     steps: tuple[StepRow, ...]
     preempted_ns: int
-    heaviest: Mapping[tuple[str, bool], int]  # self time by name, and whether it ran on a device
+    heaviest: Mapping[Suspect, int]  # self time
     collectives: Mapping[Series, Int64s]  # durations in order of start
 
 
@@ -63,7 +67,7 @@ def rank_parts(
     collective = labels_where(data, is_collective_kernel)
     if not collective.any():
         collective = labels_where(data, lambda label: _HOST_COLLECTIVE.fullmatch(label.name))
-    suspect = labels_where(data, _can_be_a_cause) & ~collective
+    causes = np.where(collective, "", np.array([_cause(label) for label in data.labels], str))
     issued = spans.start
     if len(linked := np.flatnonzero(launches.call >= 0)):
         # A device runs behind its host, so a kernel belongs to the step that launched it.
@@ -92,17 +96,18 @@ def rank_parts(
                 step=step_times(mine.duration),
                 steps=step_rows(mine.number, mine.duration),
                 preempted_ns=int(preempted[index]),
-                heaviest=_heaviest(data, device, sum_by(label, own[rows], len(suspect)) * suspect),
+                heaviest=_heaviest(data, causes, sum_by(label, own[rows], len(causes))),
                 collectives=_series(data, talking, issued[talking], mine),
             )
         )
     return tuple(parts)
 
 
-def _can_be_a_cause(label: Label) -> bool:
+def _cause(label: Label) -> str:
+    """What more time under this label would make of a rank's lateness; empty if it is an effect."""
     if on_device(label):
-        return label.kind in DEVICE_WORK
-    return not is_wrapper(label) and not _HOST_WAIT.fullmatch(label.name)
+        return _DEVICE_CAUSES.get(label.kind, "")
+    return "" if is_wrapper(label) or _HOST_WAIT.fullmatch(label.name) else "host"
 
 
 def _world_size(process: Process) -> int:
@@ -111,13 +116,14 @@ def _world_size(process: Process) -> int:
     return size if isinstance(size, int) else 0
 
 
-def _heaviest(data: TraceData, device: Mask, own_by_label: Int64s) -> dict[tuple[str, bool], int]:
-    heaviest: Counter[tuple[str, bool]] = Counter()
-    for side in (False, True):
-        times = own_by_label * (device == side)
-        for label in np.argsort(-times, kind="stable")[:_HEAVIEST_NAMES]:
+def _heaviest(data: TraceData, causes: NDArray[np.str_], own: Int64s) -> dict[Suspect, int]:
+    """The labels with the most self time, for each cause."""
+    heaviest: Counter[Suspect] = Counter()
+    for cause in ("host", "gpu_compute", "gpu_copies"):
+        times = own * (causes == cause)
+        for label in np.argsort(-times, kind="stable")[:_HEAVIEST_NAMES].tolist():
             if times[label]:
-                heaviest[data.labels[label].name, side] += int(times[label])
+                heaviest[data.labels[label].name, cause] += int(times[label])
     return heaviest
 
 

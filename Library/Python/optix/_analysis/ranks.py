@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from optix._analysis.devices import DeviceSummary
-from optix._analysis.rank_parts import RankPart, Series
+from optix._analysis.rank_parts import RankPart, Series, Suspect
 from optix._analysis.steps import StepRow, StepTimes, step_times
 from optix._model.columns import Int64s
 
@@ -67,7 +67,7 @@ class RankTable:
         self._series: dict[Series, int] = {}
         self._shortest: list[Int64s] = []  # by series, each collective's least duration on any rank
         self._members: Counter[int] = Counter()
-        self._names: dict[tuple[str, bool], int] = {}
+        self._names: dict[Suspect, int] = {}
 
     def add(self, part: RankPart, devices: Sequence[DeviceSummary]) -> None:
         rank = self._place(part)
@@ -169,9 +169,8 @@ class RankTable:
         }
         cause = max(excess, key=excess.__getitem__)
         cause_ns = excess[cause] if 2 * excess[cause] >= delay else None
-        name, name_ns = self._furthest_above(
-            rank, others, on_device=cause_ns is not None and cause != "preempted"
-        )
+        on_host = cause_ns is None or cause == "preempted"
+        name, name_ns = self._furthest_above(rank, others, "host" if on_host else cause)
         if name_ns is None or 10 * name_ns < delay:
             name = name_ns = None
         if cause_ns is None:
@@ -179,16 +178,14 @@ class RankTable:
         return Straggler(rank.rank, rank.source, evidence, delay, cause, cause_ns, name, name_ns)
 
     def _furthest_above(
-        self, rank: _Rank, others: list[_Rank], *, on_device: bool
+        self, rank: _Rank, others: list[_Rank], cause: str
     ) -> tuple[str | None, int | None]:
         usual = np.zeros(len(self._names), np.int64)
         for other in others:
             np.add.at(usual, *other.heaviest.T)
         excess = -(usual // len(others))
         np.add.at(excess, *rank.heaviest.T)
-        candidates = [
-            (int(excess[i]), key[0]) for key, i in self._names.items() if key[1] == on_device
-        ]
+        candidates = [(int(excess[i]), key[0]) for key, i in self._names.items() if key[1] == cause]
         time, name = max(candidates, default=(None, None))
         return name, time
 

@@ -32,7 +32,7 @@ def add_up(source: str, parts: Iterable[Part], selection: Selection) -> Summary:
         one = part.summary
         names = [merge_names([*names, part.names])]
         add_ranks(table, part)
-        devices += map(_sharing_names, one.devices)
+        devices += (_kept(device, one.source) for device in one.devices)
         file = PurePath(one.source).name
         warnings += [text if file in text else f"{file}: {text}" for text in one.warnings]
         if one.start_ns or one.elapsed_ns:
@@ -66,9 +66,8 @@ def add_up(source: str, parts: Iterable[Part], selection: Selection) -> Summary:
     return complete(total, names[0], table, selection)
 
 
-def _sharing_names(device: DeviceSummary) -> DeviceSummary:
-    """A kernel's name runs to kilobytes, and every rank sends its own copy."""
-
+def _kept(device: DeviceSummary, source: str) -> DeviceSummary:
+    # A kernel's name runs to kilobytes, and every rank sends its own copy.
     def shared(shares: Sequence[Share]) -> tuple[Share, ...]:
         return tuple(replace(share, name=sys.intern(share.name)) for share in shares)
 
@@ -77,6 +76,7 @@ def _sharing_names(device: DeviceSummary) -> DeviceSummary:
         top_kernels=shared(device.top_kernels),
         copies=shared(device.copies),
         operators=shared(device.operators),
+        source=source if device.rank is None else None,
     )
 
 
