@@ -67,7 +67,8 @@ def cycle(value):
     ("expected", "actual"),
     [
         (0.1 + 0.2, 0.3),
-        (0.0, 1e-19),
+        (0.0, 0.1 + 0.2 - 0.3),
+        (Fit("a", 1), dataclasses.make_dataclass("Fit", ["name", "weights"])("a", 1)),
         (np.float64(1.5), 1.5),
         (np.float32(0.1), 0.1),
         (np.array(3), 3),
@@ -216,6 +217,20 @@ def test_a_buffer_that_both_sides_return_does_not_hide_a_difference():
     out = np.zeros(2)
     result = check(lambda: np.add(1, 1, out=out), lambda: np.add(1, 2, out=out))
     assert result.verdict == "wrong"
+
+
+@pytest.mark.parametrize("size", [8, 1000, 500_000])
+def test_an_unwritten_element_does_not_inherit_the_baselines_answer(size):
+    def skips_one(x):
+        out = np.empty_like(x)
+        out[:-2], out[-1] = x[:-2] * 2, x[-1] * 2
+        return out
+
+    result = check(lambda x: x * 2, skips_one, [np.arange(size, dtype=float)])
+    assert (result.mismatch.where, result.mismatch.stage) == (
+        f"result[{size - 2}]",
+        "before timing",
+    )
 
 
 def test_exceptions_are_compared():

@@ -143,7 +143,7 @@ def test_a_function_too_slow_for_the_budget_is_checked_and_not_guessed_at(simula
 @pytest.mark.parametrize(
     "cost",
     [
-        lambda call: 900 * MS if call == 0 else MS / 2,
+        lambda call: 20_000 * MS if call == 0 else MS / 2,
         lambda call: MS / 2 + 5 * MS * 0.9**call,
         lambda call: 3 * MS if call < 35 else MS / 2,
     ],
@@ -197,6 +197,14 @@ def test_inputs_weigh_the_same_and_a_loss_on_one_is_told(simulate):
     assert [each.speedup for each in result.inputs] == pytest.approx([8, 0.5], rel=0.03)
     assert result.speedup == pytest.approx(2, rel=0.03)
     assert result.notes == ("The candidate is slower on input 1.",)
+
+
+def test_many_inputs_share_the_budget(simulate):
+    machine = simulate()
+    old, new = machine.function(20 * US), machine.function(10 * US)
+    result = optix.compare(old, new, range(100), budget="250ms")
+    assert result.speedup == pytest.approx(2, rel=0.03)
+    assert result.elapsed_ns <= 250 * MS
 
 
 def test_percentiles_of_a_batched_function_are_of_single_calls(simulate):

@@ -44,7 +44,7 @@ def compare(
         inputs: A tuple of arguments for each input; anything else is a single argument. The
             functions get copies. By default they are called with no arguments.
         budget: The most time to take, in seconds or as text such as ``"500ms"``. Every input is
-            checked even if that takes longer.
+            checked even if that takes longer, and a first call's compilation is not counted.
         rtol: The relative tolerance of floating-point values. By default it follows the dtype.
         atol: The absolute tolerance. By default it follows the dtype and the values' size.
         check: ``check(expected, actual)`` replaces the comparison of results. It fails by returning
@@ -159,7 +159,7 @@ def _measure(
     cases: Sequence[Case], deadline: int, budget_ns: int
 ) -> tuple[_Ratio, list[InputResult], list[str]]:
     for case in cases:
-        case.check_first(deadline)
+        deadline += case.check_first(deadline)
     check_ns = sum(case.check_ns for case in cases)
     memory = sum(sum(case.call_ns.values()) for case in cases) * 8 < budget_ns
     latency_ns = min(_LATENCY_NS, budget_ns // 20)
@@ -168,7 +168,8 @@ def _measure(
 
     with clock.Scheduler() as scheduler:
         coin = random.Random()  # the program's own random numbers are left alone
-        lanes = [Lane(case, scheduler, coin) for case in cases if case.raises is None]
+        share_ns = budget_ns // len(cases)
+        lanes = [Lane(case, scheduler, coin, share_ns) for case in cases if case.raises is None]
         alpha = rounds.run(lanes, deadline - reserve) if lanes else 0.0
         timed = [lane for lane in lanes if any(lane.counted)]
         latencies = [lane.latencies(latency_ns // len(timed)) for lane in timed]

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import array
+import ctypes
 import reprlib
 import sys
 from dataclasses import dataclass
@@ -19,6 +20,7 @@ _RTOL = {
     "complex64": 1e-5,
 }
 _RTOL_DOUBLE = 1e-9
+_SIZE_OF_ZERO = 1e-3  # stands in for the size of values that are all exactly 0
 _PROTOCOLS = ("__array__", "__array_interface__", "__dlpack__")
 
 
@@ -41,7 +43,7 @@ class Difference:
 
 
 def is_array(value: object) -> bool:
-    if isinstance(value, array.array | memoryview):
+    if isinstance(value, array.array | memoryview | ctypes.Array):
         return True
     if isinstance(value, type | str | bytes):
         return False
@@ -90,7 +92,7 @@ def _limits(expected: NDArray[Any], dtype: str, tolerance: Tolerance) -> tuple[f
     # An element that cancels to nearly zero carries the rounding error of its neighbours' size. A
     # fixed atol would instead pass any answer at all for an array of small numbers.
     sizes = np.abs(expected[np.isfinite(expected) & (expected != 0)])
-    typical = float(np.quantile(sizes, 0.5, method="lower")) if sizes.size else default
+    typical = float(np.quantile(sizes, 0.5, method="lower")) if sizes.size else _SIZE_OF_ZERO
     return rtol, min(rtol, default) * typical
 
 

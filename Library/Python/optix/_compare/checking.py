@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 
 from optix._compare import clock
-from optix._compare.arrays import EXACT, Difference, Tolerance, brief, is_array
+from optix._compare.arrays import EXACT, Difference, Tolerance, brief
 from optix._compare.copying import Copier, reachable
 from optix._compare.devices import Wait, waiter
 from optix._compare.equality import first_difference
@@ -26,6 +26,7 @@ SIDES: tuple[Side, Side] = ("baseline", "candidate")
 FAILURES = (Exception, SystemExit)
 _MAX_ITEMS = 5_000_000
 _BASELINE_RETRIES = 16
+_ONE_OFF_NS = 100_000_000
 
 
 class Disagreement(Exception):
@@ -71,9 +72,20 @@ def _snapshot(value: object) -> object:
         return value
 
 
+def _spoil_freed_memory(result: object) -> None:
+    """Fill what the allocator would hand out next for arrays like those of ``result``.
+
+    A kernel that leaves part of an ``np.empty`` unwritten would find the baseline's answer there.
+    """
+    for size in {part.nbytes for part in reachable(result) if isinstance(part, np.ndarray)}:
+        count = 8 if size < 1 << 20 else 2  # NumPy and malloc keep several small blocks at hand
+        spoiled = [np.full(size, 0xFF, np.uint8) for _ in range(count)]  # NaN, or -1
+        del spoiled
+
+
 def _has_own_allocator(values: object) -> bool:
     return any(
-        hasattr(part, "__dlpack__") and is_array(part) and not isinstance(part, np.ndarray)
+        hasattr(type(part), "__dlpack__") and not isinstance(part, np.ndarray)
         for part in reachable(values)
     )
 
@@ -127,13 +139,22 @@ class Case:
             ) from error
         return args
 
-    def check_first(self, deadline: int) -> None:
-        """Compare the baseline with itself, then the candidate with it."""
+    def check_first(self, deadline: int) -> int:
+        """Compare the baseline with itself, then the candidate with it.
+
+        Returns the time that first calls spent on what later ones do not, such as compiling.
+        """
         first = self._run("baseline")
+        first_ns = dict(self.call_ns)
         # The result may be a buffer that the next call fills again.
         self._expected = _Outcome(_snapshot(first.result), first.error, first.args)
         self.mutates = self.changed(first.args)
         self._check("before timing", deadline)
+        first_ns["candidate"] = self.call_ns["candidate"]
+        if first_ns["candidate"] > max(2 * self.call_ns["baseline"], _ONE_OFF_NS):
+            self._check("before timing", deadline)
+        extra = (first_ns[side] - 2 * self.call_ns[side] for side in SIDES)
+        return sum(ns for ns in extra if ns > _ONE_OFF_NS)
 
     def check_again(self, deadline: int, *, memory: bool = False) -> None:
         """Catch a side that worked at first. These calls are not timed, so can be traced."""
@@ -152,6 +173,7 @@ class Case:
     def _check(self, stage: Stage, deadline: int, *, memory: bool = False) -> None:
         began = clock.now()
         self._check_baseline(stage, memory=memory)
+        _spoil_freed_memory(self._expected.result)
         outcome = self._run("candidate", memory=memory)
         if found := self._difference(outcome):
             # A baseline with few possible answers can agree with itself by luck.

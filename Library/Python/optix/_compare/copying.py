@@ -22,9 +22,15 @@ _CACHE_LINE = 64
 
 
 def _is_flat(value: Any) -> bool:
-    if type(value) is dict:
-        return {*map(type, value), *map(type, value.values())} <= _ATOMS
-    return type(value) in (list, set) and set(map(type, value)) <= _ATOMS
+    """Whether a shallow copy is a full one: it holds numbers and text, alone or in tuples."""
+    if type(value) not in (list, set, dict):
+        return False
+    items = [*value, *value.values()] if type(value) is dict else value
+    types = set(map(type, items))
+    if tuple in types:
+        types.remove(tuple)
+        types |= {type(part) for item in items if type(item) is tuple for part in item}
+    return types <= _ATOMS
 
 
 def reachable(root: object) -> Iterator[Any]:

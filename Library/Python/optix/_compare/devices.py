@@ -30,7 +30,7 @@ def _torch_waits(values: Iterable[object]) -> list[Callable[[], object]]:
 
 def _block_until_ready(result: object) -> None:
     for part in reachable(result):
-        if hasattr(part, "block_until_ready"):
+        if hasattr(type(part), "block_until_ready"):
             part.block_until_ready()
 
 
@@ -45,7 +45,7 @@ def waiter(seen: object, sync: Callable[[], object] | None) -> Wait:
     if sync is not None:
         waits.append(sync)
     # JAX has no wait for a whole device, only for an array.
-    futures = any(hasattr(value, "block_until_ready") for value in values)
+    futures = any(hasattr(type(value), "block_until_ready") for value in values)
 
     def wait(result: object) -> None:
         if futures:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import enum
 import io
 import numbers
 import sys
@@ -79,9 +80,11 @@ def _parts(expected: Any, actual: Any, where: str, tolerance: Tolerance) -> _Ste
             yield Difference(where, f"missing {brief(missing)}, unexpected {brief(extra)}")
     elif both(list) or both(tuple) or both(deque):
         yield from _sequences(expected, actual, where, tolerance)
-    elif type(expected) is type(actual) and (parts := _labelled(expected)) is not None:
+    elif _same_class(expected, actual) and (parts := _labelled(expected)) is not None:
         others = _labelled(actual) or {}
         yield from ((part, others.get(name), where + name) for name, part in parts.items())
+        if extra := [name for name in others if name not in parts]:
+            yield Difference(where, f"unexpected {brief(extra)}")
     elif all(is_array(value) or isinstance(value, _SCALARS) for value in (expected, actual)):
         yield from _arrays(expected, actual, where, tolerance)
     elif type(expected) is not type(actual):
@@ -90,6 +93,11 @@ def _parts(expected: Any, actual: Any, where: str, tolerance: Tolerance) -> _Ste
         yield from _sequences(list(expected), list(actual), where, tolerance)
     else:
         yield from _objects(expected, actual, where)
+
+
+def _same_class(expected: object, actual: object) -> bool:
+    """Two versions of a module each have their own class of one name."""
+    return type(expected).__qualname__ == type(actual).__qualname__
 
 
 def _kind(number: object) -> str:
@@ -148,7 +156,8 @@ def _sequences(
     elif not (len(types) == 1 and types <= _EXACT_TYPES and expected == actual):
         fields = getattr(expected, "_fields", None)
         for index, (left, right) in enumerate(zip(expected, actual, strict=True)):
-            yield left, right, f"{where}.{fields[index]}" if fields else f"{where}[{index}]"
+            if left is not right:
+                yield left, right, f"{where}.{fields[index]}" if fields else f"{where}[{index}]"
 
 
 def _labelled(value: Any) -> dict[str, object] | None:
@@ -204,10 +213,15 @@ def _objects(expected: Any, actual: Any, where: str) -> _Steps:
             # Attributes are looked into, for their tolerances and for the path.
             if not getattr(expected, "__dict__", None):
                 yield _unequal(where, "", brief(expected), brief(actual))
-    if type(expected) is object or (  # a sentinel or a function is nothing but its identity
-        callable(expected)
-        and hasattr(expected, "__qualname__")
-        and not hasattr(expected, "__self__")
+    # A sentinel or a function is nothing but its identity.
+    if (
+        type(expected) is object
+        or isinstance(expected, enum.Enum)
+        or (
+            callable(expected)
+            and hasattr(expected, "__qualname__")
+            and not hasattr(expected, "__self__")
+        )
     ):
         yield _unequal(where, "", brief(expected), brief(actual))
     (made_of, attributes), (other_made_of, others) = _state(expected, where), _state(actual, where)

@@ -16,7 +16,10 @@ from optix._model.columns import Floats
 
 # Long beside the clock's cost, and short beside a time slice, so that most batches are untouched.
 _BATCH_NS = 250_000
+_SHORTEST_BATCH_NS = 10_000
 _LONG_NS = 5_000_000
+_COPYING_NS = 1_000_000
+_PRIMED_NS = 2_000_000
 _MAX_BATCH = 20_000
 _DISTURBED = 0.05  # of a batch's time
 _STEADY_ROUNDS = 5
@@ -27,8 +30,12 @@ _LATENCY_CALLS = 1000
 class Lane:
     """The rounds of one input."""
 
-    def __init__(self, case: Case, scheduler: clock.Scheduler, coin: random.Random) -> None:
+    def __init__(
+        self, case: Case, scheduler: clock.Scheduler, coin: random.Random, share_ns: int
+    ) -> None:
+        """``share_ns`` is this input's part of the budget."""
         self.case = case
+        self._batch_ns = min(_BATCH_NS, max(share_ns // 200, _SHORTEST_BATCH_NS))
         self._scheduler = scheduler
         self._coin = coin
         self._batch: dict[Side, int] = dict.fromkeys(SIDES, 1)
@@ -59,14 +66,16 @@ class Lane:
     def scatter(self, allowed_ns: int) -> None:
         """Give each side as many warm twins as there is time for."""
         timed = self.case.timed
-        calls = {side: placement.calls_to_specialise(timed[side]) for side in SIDES}
-        cost = sum(calls[side] * (self._best[side] + self.case.copy_ns) for side in SIDES)
-        count = min(_TWINS, int(allowed_ns // cost))
+        calls = {
+            side: max(placement.calls_to_specialise(timed[side]), self._batch[side])
+            for side in SIDES
+        }
+        count = min(_TWINS, allowed_ns // max(self._cost_ns(calls), self.round_ns))
         if count < 3:  # of two places, the median could not tell which is the odd one
             return
         for side in SIDES * count:
             if twin := placement.relocated(timed[side]):
-                self._time(side, twin, max(calls[side], self._batch[side]))
+                self._time(side, twin, self._arguments(calls[side]))
                 self._twins[side].append(twin)
 
     def sped_up(self) -> bool:
@@ -129,17 +138,22 @@ class Lane:
         peak, rounds = self.case.peaks.get(side), tuple(self.times[side])
         return Timing(p50, p90, p99, len(latencies), per_second, peak, self._batch[side], rounds)
 
+    def _cost_ns(self, calls: dict[Side, int]) -> int:
+        copy_ns = self.case.copy_ns if self.case.mutates else 0
+        return round(sum(calls[side] * (self._best[side] + copy_ns) for side in SIDES))
+
     def _size_batches(self) -> None:
         """Batches of about equal length are equally exposed to the machine's noise."""
         fast, slow = sorted(self._best.values())
-        length = min(max(_BATCH_NS, slow), _LONG_NS)
+        length = min(max(self._batch_ns, slow), _LONG_NS)
         most = _MAX_BATCH
         if self.case.mutates:  # a copy for every call: bound their time, and so their memory
-            most = min(most, _LONG_NS // max(self.case.copy_ns, 1))
+            most = min(most, _COPYING_NS // max(self.case.copy_ns, 1))
         for side in SIDES:
             # Close rivals get the same count, so that nothing but the code tells them apart.
             per_call = slow if slow < 1.5 * fast else self._best[side]
             self._batch[side] = max(1, min(most, round(length / per_call)))
+        self.round_ns = max(self.round_ns, self._cost_ns(self._batch))
 
     def _arguments(self, calls: int) -> list[tuple[Any, ...]]:
         case = self.case
@@ -158,10 +172,13 @@ class Lane:
         batches = {}
         for side in order:
             function = self._coin.choice(self._twins[side] or [self.case.timed[side]])
-            if self._best[side] < _LONG_NS:
-                # Untimed, so that the batch finds its own code in the caches, whatever ran before.
-                self._time(side, function, 1 + self._batch[side] // 8)
-            batches[side] = self._time(side, function, self._batch[side])
+            # Untimed calls let the batch find its own code in the caches, whatever ran before.
+            untimed = 1 + self._batch[side] // 8 if self._best[side] < _PRIMED_NS else 0
+            arguments = self._arguments(untimed + self._batch[side])
+            if untimed:
+                self._time(side, function, arguments[:untimed])
+            batches[side] = self._time(side, function, arguments[untimed:])
+            del arguments  # the other side's copy then gets the same addresses
         losses = [lost > _DISTURBED * wall for wall, lost in batches.values() if lost is not None]
         disturbed = any(losses) if losses else None
         self._rounds += 1
@@ -169,10 +186,12 @@ class Lane:
         self.round_ns = clock.now() - began
         return {side: batches[side][0] / self._batch[side] for side in SIDES}, disturbed
 
-    def _time(self, side: Side, function: Function, calls: int) -> tuple[int, int | None]:
+    def _time(
+        self, side: Side, function: Function, arguments: list[tuple[Any, ...]]
+    ) -> tuple[int, int | None]:
         """The wall time of a batch, and how much of it the OS took."""
         wait, now = self.case.waits[side], clock.now
-        *batch, last = self._arguments(calls)
+        *batch, last = arguments
         try:
             wait(last)  # copying may have queued work too
             before = self._scheduler.read()
