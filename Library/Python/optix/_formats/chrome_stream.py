@@ -194,7 +194,7 @@ class EventStream:
 
     def _last_piece(self, piece: bytes) -> Generator[Batch, None, bool]:
         """Damage that runs to the end of the file may hide the end of the array."""
-        if _fault(piece) == "truncated":
+        if piece.startswith(b"{") and _fault(piece) == "truncated":
             self._damage.cut = True
             self._damage.unreadable += 1
             return False
