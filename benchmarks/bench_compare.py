@@ -1,4 +1,4 @@
-"""How often optix.compare gives the wrong verdict, beside pyperf. Needs an otherwise idle machine."""
+"""How often optix.compare gives the wrong verdict, beside pyperf. Needs an idle machine."""
 
 from __future__ import annotations
 

@@ -107,7 +107,7 @@ def test_equal_results_agree(expected, actual):
         ((1e9, 1e9, 1e-3), (1e9, 1e9, 2e-3), "result[2]", "off by 0.001"),
         ({1, 2}, {1, 3}, "result", "missing [2], unexpected [3]"),
         ({"a": 1}, {"b": 1}, "result", "missing keys ['a']"),
-        ({"k": [Fit("a", Point(1, 2))]}, {"k": [Fit("a", Point(1, 3))]}, "result['k'][0].weights.y", "got 3"),
+        ({0: Fit("a", Point(1, 2))}, {0: Fit("a", Point(1, 3))}, "result[0].weights.y", "got 3"),
         (Plain(1), Plain(2), "result.value", "got 2"),
         (Slotted(1), Slotted(2), "result.value", "got 2"),
         (decimal.Decimal(1), decimal.Decimal(2), "result", "Decimal('2')"),

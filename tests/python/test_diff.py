@@ -193,6 +193,17 @@ def test_names_stay_text(run):
     assert "\\<b\\>" in row
 
 
+def test_two_real_compiler_reports(data, capsys):
+    files = [
+        str(data / "compile" / f"mlir19_{run}.txt") for run in ("list_single", "tree_threaded")
+    ]
+    assert main(["diff", files[0], files[0], "--fail-over", "0%"]) == 0
+    capsys.readouterr()
+    assert main(["diff", *files, "--json", "--fail-over", "50%"]) == 1
+    worst = json.loads(capsys.readouterr().out)["regressions"][0]
+    assert (worst["name"], worst["ratio"]) == ("(total)", pytest.approx(2.13 / 1.17, rel=0.01))
+
+
 def test_a_slowed_kernel_is_the_only_change_in_a_real_trace(data, tmp_path, capsys):
     source = data / "traces/kineto_h100_bert.json.gz"
     trace = json.loads(gzip.decompress(source.read_bytes()))

@@ -110,9 +110,9 @@ def diff(before: TraceData, after: TraceData) -> Diff:
     shared = old.keys() & new.keys()
     # Among hundreds of names, some would otherwise look changed in every pair of runs.
     alpha = (1 - CONFIDENCE) / max(len(shared), 1)
-    spread = _spread([(old[key], new[key]) for key in shared])
+    scatter = _scatter([(old[key], new[key]) for key in shared])
     changes = [
-        _change(key, old[key], new[key], alpha, spread)
+        _change(key, old[key], new[key], alpha, scatter)
         if key in shared
         else Change(*key, old[key].unit, "gone", old[key].measure, None)
         if key in old
@@ -225,18 +225,32 @@ def _shows_noise(old: _Entry, new: _Entry) -> bool:
     return all(e.blocks is not None and (e.calls or 0) >= _MIN_CALLS for e in (old, new))
 
 
-def _spread(pairs: list[tuple[_Entry, _Entry]]) -> float:
-    """How far the larger of the rarely measured names scatter: the noise between these two runs."""
-    ratios = [
-        math.log(new.measure.value / old.measure.value)
+@dataclass(frozen=True)
+class _Scatter:
+    """How far the log ratios of rarely measured names scatter: the noise between these two runs."""
+
+    sigma: float = 0.0
+    size_ns: float = 0.0  # of the median name
+
+    def at(self, size_ns: float) -> float:
+        """Something longer averages over more of the noise."""
+        return self.sigma * min(1, math.sqrt(self.size_ns / max(size_ns, 1)))
+
+
+def _scatter(pairs: list[tuple[_Entry, _Entry]]) -> _Scatter:
+    values = [
+        (old.measure.value, new.measure.value)
         for old, new in pairs
         if old.unit == "ns"
         and not _shows_noise(old, new)
         and min(old.measure.value, new.measure.value) > _STALL_NS[0]
     ]
-    if len(ratios) < 8:  # too few to tell noise from the changes being looked for
-        return 0.0
-    return 1.4826 * float(np.median(np.abs(np.subtract(ratios, np.median(ratios)))))
+    if len(values) < 8:  # too few to tell noise from the changes being looked for
+        return _Scatter()
+    before, after = np.array(values, np.float64).T
+    ratios = np.log(after / before)
+    deviation = np.median(np.abs(ratios - np.median(ratios)))
+    return _Scatter(1.4826 * float(deviation), float(np.median(before)))
 
 
 def _reach(old: Floats, new: Floats, alpha: float, *, paired: bool) -> float:
@@ -251,7 +265,9 @@ def _reach(old: Floats, new: Floats, alpha: float, *, paired: bool) -> float:
     return reach + _RUN_NOISE + math.log1p(_CALL_NOISE_NS / math.exp(min(before, after)))
 
 
-def _allowance(old: _Entry, new: _Entry, alpha: float, spread: float) -> tuple[float, float, Noise]:
+def _allowance(
+    old: _Entry, new: _Entry, alpha: float, scatter: _Scatter
+) -> tuple[float, float, Noise]:
     """Noise as an amount and, on top of that, a log factor."""
     if old.blocks is not None and new.blocks is not None and _shows_noise(old, new):
         return 0, _reach(old.blocks, new.blocks, alpha, paired=old.calls == new.calls), "measured"
@@ -259,12 +275,12 @@ def _allowance(old: _Entry, new: _Entry, alpha: float, spread: float) -> tuple[f
     if old.unit == "samples":  # counts are Poisson, so their difference has their sum's variance
         return sigmas * math.sqrt(old.total + new.total + 1), _RUN_NOISE, "measured"
     calls = 1 if old.blocks is None else min(old.calls or 1, new.calls or 1)
-    return old.slack / calls, max(_SINGLE_NOISE, sigmas * spread), "assumed"
+    return old.slack / calls, max(_SINGLE_NOISE, sigmas * scatter.at(old.measure.value)), "assumed"
 
 
-def _change(key: _Key, old: _Entry, new: _Entry, alpha: float, spread: float) -> Change:
+def _change(key: _Key, old: _Entry, new: _Entry, alpha: float, scatter: _Scatter) -> Change:
     before, after = old.measure, new.measure
-    slack, reach, noise = _allowance(old, new, alpha, spread)
+    slack, reach, noise = _allowance(old, new, alpha, scatter)
     factor = math.exp(min(reach, 100))
     ratio = after.value / before.value if before.value and after.value else None
     low = max(after.value - slack, 0) / max(before.value, 1) / factor

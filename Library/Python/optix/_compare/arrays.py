@@ -97,7 +97,6 @@ def _limits(expected: NDArray[Any], dtype: str, tolerance: Tolerance) -> tuple[f
 
 
 def _distance(expected: NDArray[Any], actual: NDArray[Any]) -> NDArray[Any]:
-    distance: NDArray[Any]
     if expected.dtype.kind in "fc":
         wide = np.result_type(expected, np.float64)
         distance = np.abs(expected.astype(wide) - actual.astype(wide))
@@ -105,7 +104,7 @@ def _distance(expected: NDArray[Any], actual: NDArray[Any]) -> NDArray[Any]:
         # Unsigned arithmetic is exact for every pair of 64-bit integers, where floats would round.
         high, low = np.maximum(expected, actual), np.minimum(expected, actual)
         distance = high.astype(np.uint64) - low.astype(np.uint64)
-    return distance
+    return np.asarray(distance)
 
 
 def compare_values(
