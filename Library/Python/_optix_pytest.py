@@ -15,9 +15,7 @@ def pytest_addoption(parser: pytest.Parser) -> None:
     group = parser.getgroup("optix")
     # An optional value would take the "tests/test_a.py" of "pytest --optix tests/test_a.py".
     group.addoption("--optix", action="store_true", help="record the run, with a span per test")
-    group.addoption(
-        "--optix-output", metavar="PATH", help="record to PATH (default: pytest.optix)"
-    )
+    group.addoption("--optix-output", metavar="PATH", help="record to PATH (default: pytest.optix)")
 
 
 def pytest_configure(config: pytest.Config) -> None:

@@ -94,5 +94,7 @@ private:
 
 // Accepts on-demand trace requests from outside the process.
 XSIGMA_API status listen();
+// What on-demand tracing is doing: "waiting", "warm-up", "collecting" or "processing".
+XSIGMA_API const char* listen_state() noexcept;
 
 }  // namespace xsigma

@@ -119,18 +119,19 @@ constexpr word make_word(tag kind, std::uint64_t field, std::uint64_t ticks) noe
 
 // Each is followed by the words listed. "text" is a length in bytes, then the bytes, padded.
 enum class record_type : std::uint8_t {
-    rebase = 1,         // ticks
-    task = 2,           // id: the spans that follow belong to this task; 0 is the thread itself
-    thread_name = 3,    // text
-    name = 4,           // kind, category text, name text: the next record's name, whose own is 0
-    arguments = 5,      // for each of the next record's: type, name text, value word or text
-    far_end = 6,        // position
-    mark = 7,           // name
-    counter = 8,        // name, value
-    step = 9,           // number
-    activity = 10,      // name, tid, device, start, duration (-1 for an instant), correlation
-    stall = 11,         // cause, tid, start, duration, detail
-    timed_counter = 12  // name, value, time
+    rebase = 1,       // ticks
+    task = 2,         // id: the spans that follow belong to this task; 0 is the thread itself
+    thread_name = 3,  // text
+    name = 4,         // kind, category text, name text: the next record's name, whose own is 0
+    arguments = 5,    // for each of the next record's: type, name text, value word or text
+    far_end = 6,      // position
+    mark = 7,         // name
+    counter = 8,      // name, value
+    step = 9,         // number
+    activity = 10,    // name, tid, device, start, duration (-1: an instant), correlation, in ticks
+    stall = 11,       // cause, tid, start, duration, detail
+    timed_counter = 12,  // name, value, time
+    warmup_range = 13,   // start, end
 };
 
 constexpr word make_extended(record_type type, std::uint64_t words, std::uint64_t ticks) noexcept {

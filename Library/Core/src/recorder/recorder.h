@@ -67,12 +67,22 @@ struct activity {
     std::int64_t duration_ns = 0;  // -1 makes it a mark
     std::int64_t correlation = 0;
     argument_list args;
+    bool in_ticks = false;  // the start and duration are in read_ticks() units, from clock.h
 };
 XSIGMA_API void record_activity(const activity& event) noexcept;
 
 XSIGMA_API void record_stall(stall_cause cause, std::int64_t tid, std::int64_t start_ns,
                              std::int64_t duration_ns, std::int64_t detail) noexcept;
 XSIGMA_API void record_counter_at(const label& what, double value, std::int64_t time_ns) noexcept;
+
+// Spans that start in this range are left out of statistics.
+XSIGMA_API void record_warmup(std::int64_t start_ns, std::int64_t end_ns) noexcept;
+
+// While paused, new spans, marks and counters are not recorded. A recording starts unpaused.
+XSIGMA_API void pause_probes(bool paused) noexcept;
+
+// Whether marks go into the capture.
+void keep_marks(bool keep) noexcept;
 
 // Stores bytes under a key, at once. Keys may repeat. The last value of each key that is JSON
 // appears in Process.notes.

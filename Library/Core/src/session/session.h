@@ -27,7 +27,11 @@ struct session_result {
 // "{host}" in the path are filled in.
 XSIGMA_API session_result prepare_run(const std::string& path);
 
-// Starts a new run. A recording that the process inherited pauses until this one stops.
+// Whether a recording could be made with these settings.
+XSIGMA_API status check_session(const settings& options);
+
+// Starts a new run. A recording that the process inherited pauses until this one stops. With
+// the setting "yields", the new run is the one that gives way: to any other, earlier or later.
 XSIGMA_API session_result start_session(const std::string& path, const settings& options);
 
 // False if that run is not being recorded by this process.
@@ -36,6 +40,9 @@ XSIGMA_API bool stop_session(std::uint64_t run);
 // Joins the run that the environment names now, and not at the first probe, with further
 // settings. Returns whether the process is recording for that run.
 XSIGMA_API bool join_inherited_run(const settings& extra);
+
+// Has xsigma::step() call `observer`, recording or not.
+void observe_steps(void (*observer)() noexcept) noexcept;
 
 // The file that this process is recording to, or nothing.
 XSIGMA_API std::string capture_path();

@@ -9,8 +9,8 @@
 namespace xsigma::detail {
 
 // A recording's options, as text so that they reach child processes. Core reads "warmup",
-// "max_size" and "follow"; C++ sets "backend" and "activities" (separated by commas); each source
-// reads its own. "forked" is set in the child of a fork. Values hold no newline.
+// "max_size", "follow" and "yields"; C++ sets "backend" and "activities" (separated by commas);
+// each source reads its own. "forked" is set in the child of a fork. Values hold no newline.
 using settings = std::map<std::string, std::string, std::less<>>;
 
 inline std::string setting(const settings& values, std::string_view key,

@@ -37,7 +37,7 @@ def build_parser(commands: Sequence[str] = tuple(COMMANDS)) -> argparse.Argument
 
     parser = _Parser(prog="optix", description="Record, read and explain profiles.")
     parser.add_argument("--version", action="version", version=f"optix {__version__}")
-    subparsers = parser.add_subparsers(dest="command", metavar="COMMAND", required=True)
+    subparsers = parser.add_subparsers(metavar="COMMAND", required=True)
     for name, job in COMMANDS.items():
         subparser = subparsers.add_parser(
             name,

@@ -1,0 +1,74 @@
+#include "format/run_files.h"
+
+#include <algorithm>
+#include <cstring>
+
+#include "platform/paths.h"
+#include "platform/platform.h"
+
+namespace xsigma::detail {
+namespace {
+
+// The path without a sibling's ending, or nothing if it has none.
+std::string first_path(const std::string& path) {
+    const std::size_t dot = path.find_last_not_of("0123456789-");
+    if (dot == std::string::npos || path[dot] != '.' || dot + 1 == path.size()) return {};
+    return path.substr(0, dot);
+}
+
+bool same_run(const std::string& a, const std::string& b) {
+    const auto first = read_header(a);
+    const auto second = read_header(b);
+    return first && second && first->run == second->run;
+}
+
+}  // namespace
+
+std::optional<format::file_header> read_header(const std::string& path) {
+    std::error_code ignored;
+    platform::file file;
+    if (!std::filesystem::is_regular_file(to_path(path), ignored) ||
+        file.open(path, platform::file::mode::read)) {
+        return std::nullopt;
+    }
+    format::file_header header{};
+    file.read_at(0, &header, sizeof header);
+    if (std::memcmp(header.magic, format::magic, sizeof header.magic) != 0) return std::nullopt;
+    return header;
+}
+
+std::string sibling_path(const std::string& path, std::int64_t pid, int attempt) {
+    return path + "." + std::to_string(pid) + (attempt != 0 ? "-" + std::to_string(attempt) : "");
+}
+
+std::vector<std::string> sibling_captures(const std::string& path) {
+    namespace fs = std::filesystem;
+    std::error_code error;
+    const fs::path full = fs::weakly_canonical(fs::absolute(to_path(path), error), error);
+    const std::string name = to_text(full.filename());
+    std::vector<std::string> found;
+    for (fs::directory_iterator entry(full.parent_path(), error); !error && entry != end(entry);
+         entry.increment(error)) {
+        const std::string other = to_text(entry->path());
+        if (first_path(to_text(entry->path().filename())) == name && read_header(other)) {
+            found.push_back(other);
+        }
+    }
+    std::sort(found.begin(), found.end());
+    return found;
+}
+
+std::vector<std::string> run_files(const std::string& path) {
+    std::vector<std::string> files{path};
+    for (const std::string& sibling : sibling_captures(path)) {
+        if (same_run(path, sibling)) files.push_back(sibling);
+    }
+    return files;
+}
+
+bool is_sibling(const std::string& path) {
+    const std::string first = first_path(path);
+    return !first.empty() && same_run(first, path);
+}
+
+}  // namespace xsigma::detail

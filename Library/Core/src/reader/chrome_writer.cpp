@@ -1,0 +1,345 @@
+#include "reader/chrome_writer.h"
+
+#include <algorithm>
+#include <charconv>
+#include <cmath>
+#include <map>
+
+#include "platform/paths.h"
+#include "platform/platform.h"
+#include "reader/chrome_ids.h"
+#include "reader/nesting.h"
+#include "reader/text.h"
+
+namespace xsigma::detail {
+namespace {
+
+using family = chrome_ids::family;
+using format::span_kind;
+
+constexpr std::size_t piece_bytes = std::size_t{1} << 18;
+constexpr const char* stall_names[] = {"preempted", "blocked", "page faults", "garbage collection"};
+
+// Times count from a whole second before the first event, so that a double keeps their nanoseconds.
+std::int64_t base_time(const trace_data& data) {
+    std::int64_t first = INT64_MAX;
+    for (const auto* times : {&data.spans.start, &data.steps.start, &data.stalls.start,
+                              &data.marks.time, &data.counters.time, &data.flows.time}) {
+        if (times->size() != 0)
+            first =
+                std::min(first, *std::min_element(times->data(), times->data() + times->size()));
+    }
+    constexpr std::int64_t second = 1'000'000'000;
+    if (first == INT64_MAX || first < INT64_MIN + second) return 0;
+    return first - (first % second + second) % second;
+}
+
+class writer {
+public:
+    writer(const trace_data& data, const std::function<void(std::string_view)>& sink,
+           time_window window)
+        : data_(data),
+          sink_(sink),
+          window_(window),
+          ids_(data),
+          base_(base_time(data)),
+          labels_(data.labels.size()) {}
+
+    void write() {
+        write_head();
+        write_steps();
+        write_spans();
+        write_stalls();
+        write_instants();
+        out_ +=
+            std::string_view(ids_.metadata()).substr(first_ && !ids_.metadata().empty() ? 1 : 0);
+        out_ += "\n]}\n";
+        sink_(out_);
+    }
+
+private:
+    bool visible(std::int64_t start, std::int64_t end) const {
+        return end >= window_.from && start <= window_.to;
+    }
+
+    void add_microseconds(std::uint64_t ns) {
+        char text[32];
+        char* end = std::to_chars(text, text + 24, ns / 1000).ptr;
+        const auto fraction = static_cast<unsigned>(ns % 1000);
+        *end++ = '.';
+        for (const unsigned digit : {fraction / 100, fraction / 10 % 10, fraction % 10}) {
+            *end++ = static_cast<char>('0' + digit);
+        }
+        out_.append(text, static_cast<std::size_t>(end - text));
+    }
+
+    // "cat":...,"name":...
+    const std::string& label_text(std::int32_t index) {
+        std::string& text = labels_[static_cast<std::size_t>(index)];
+        if (text.empty()) {
+            const label_info& label = data_.labels[static_cast<std::size_t>(index)];
+            append_json_string(text += "\"cat\":", label.category);
+            append_json_string(text += ",\"name\":", label.name);
+        }
+        return text;
+    }
+
+    void open_event(std::string_view phase, std::string_view label, const chrome_ids::lane& lane,
+                    std::int64_t time) {
+        if (out_.size() >= piece_bytes) {
+            sink_(out_);
+            out_.clear();
+        }
+        out_ += std::string_view(",\n{\"ph\":").substr(std::exchange(first_, false) ? 1 : 0);
+        out_ += phase;
+        out_ += label;
+        out_ += ',';
+        out_ += lane.ids;
+        out_ += ",\"ts\":";
+        add_microseconds(static_cast<std::uint64_t>(time) - static_cast<std::uint64_t>(base_));
+    }
+
+    // Every event has "args": HolisticTraceAnalysis needs them.
+    void open_args(const chrome_ids::lane& lane, std::int32_t track, std::int32_t index = 0) {
+        out_ += ",\"args\":{";
+        args_at_ = out_.size();
+        if (index != 0) {
+            const auto entry = static_cast<std::size_t>(index);
+            const std::string_view json(
+                reinterpret_cast<const char*>(data_.arguments.text.data()) +
+                    data_.arguments.offsets[entry],
+                static_cast<std::size_t>(data_.arguments.offsets[entry + 1] -
+                                         data_.arguments.offsets[entry]));
+            const std::size_t first = json.find('"');
+            const std::size_t last = json.rfind('}');
+            if (first < last && last != std::string_view::npos)
+                out_ += json.substr(first, last - first);
+        }
+        if (lane.extra) add_arg("\"optix.tid\"", data_.tracks[static_cast<std::size_t>(track)].tid);
+    }
+
+    // False if the event has that key already.
+    bool add_key(std::string_view key) {
+        for (auto at = out_.find(key, args_at_); at != std::string::npos;
+             at = out_.find(key, at + 1)) {
+            if (out_[out_.find_first_not_of(" \t\r\n", at + key.size()) % out_.size()] == ':' &&
+                out_[at - 1] != '\\') {
+                return false;
+            }
+        }
+        if (out_.size() != args_at_) out_ += ',';
+        out_ += key;
+        out_ += ':';
+        return true;
+    }
+    void add_arg(std::string_view key, std::int64_t value) {
+        if (add_key(key)) append_json_number(out_, value);
+    }
+    void add_flag(std::string_view key, int set) {
+        if (set != 0 && add_key(key)) out_ += "true";
+    }
+
+    template <typename Label, typename Args>
+    void write_slices(const intervals& rows, family of, Label label, Args add_args) {
+        const std::vector<std::uint32_t> order = drawing_order(rows);
+        lanes_ = assign_lanes(rows, order);
+        for (std::size_t i = 0; i < rows.size(); ++i) {
+            const std::size_t row = order.empty() ? i : order[i];
+            if (!visible(rows.start[row], rows.end(row))) continue;
+            const chrome_ids::lane& lane = ids_.lane_of(rows.track[row], of, lanes_[row]);
+            open_event("\"X\",", label(row), lane, rows.start[row]);
+            out_ += ",\"dur\":";
+            add_microseconds(
+                static_cast<std::uint64_t>(std::max<std::int64_t>(rows.duration[row], 0)));
+            open_args(lane, rows.track[row], of == family::spans ? data_.spans.args[row] : 0);
+            add_args(row);
+            out_ += "}}";
+        }
+    }
+
+    void write_head() {
+        out_ = "{\"schemaVersion\": 1,\n";
+        std::map<std::string, std::string> members;
+        // A rank is the file's only if every process has it. The space is for
+        // HolisticTraceAnalysis.
+        const auto& all = data_.processes;
+        const bool one_rank = std::all_of(all.begin(), all.end(),
+                                          [&](const auto& p) { return p.rank == all[0].rank; });
+        if (one_rank && !all.empty() && all[0].rank >= 0) {
+            members["distributedInfo"] = "{\"rank\": " + std::to_string(all[0].rank) + "}";
+        }
+        for (const process_info& process : all) {
+            for (const auto& [key, json] : process.notes) {
+                if (key == "deviceProperties" || (one_rank && key == "distributedInfo"))
+                    members[key] = valid_utf8(json);
+            }
+        }
+        for (const auto& [key, json] : members)
+            out_.append("\"").append(key).append("\": ").append(json).append(",\n");
+        out_ +=
+            "\"optix\": {\"lost\": " + std::to_string(data_.lost) +
+            ", \"truncated\": " + (data_.truncated ? "true" : "false") +
+            "},\n\"displayTimeUnit\": \"ms\",\n\"baseTimeNanoseconds\": " + std::to_string(base_) +
+            ",\n\"traceEvents\": [";
+    }
+
+    void write_steps() {
+        const auto& steps = data_.steps;
+        write_slices(
+            steps, family::steps,
+            [&](std::size_t row) {
+                return R"("cat":"user_annotation","name":"ProfilerStep#)" +
+                       std::to_string(steps.number[row]) + '"';
+            },
+            [&](std::size_t row) { add_arg("\"optix.step\"", steps.number[row]); });
+    }
+
+    void write_stalls() {
+        const auto& stalls = data_.stalls;
+        write_slices(
+            stalls, family::stalls,
+            [&](std::size_t row) {
+                return std::string(R"("cat":"optix.stall","name":")") +
+                       stall_names[stalls.cause[row] % 4] + '"';
+            },
+            [&](std::size_t row) {
+                add_arg("\"cause\"", stalls.cause[row]);
+                add_arg("\"detail\"", stalls.detail[row]);
+            });
+    }
+
+    void write_spans() {
+        const auto& spans = data_.spans;
+        write_slices(
+            spans, family::spans,
+            [&](std::size_t row) -> const std::string& { return label_text(spans.label[row]); },
+            [&](std::size_t row) {
+                const track_info& track = data_.tracks[static_cast<std::size_t>(spans.track[row])];
+                const span_kind kind =
+                    data_.labels[static_cast<std::size_t>(spans.label[row])].kind;
+                if (track.device >= 0) {
+                    add_arg("\"device\"", track.device);
+                    add_arg("\"stream\"", track.tid);
+                }
+                if (spans.correlation[row] != 0) add_arg("\"correlation\"", spans.correlation[row]);
+                if (kind != span_kind::host)
+                    add_arg("\"optix.kind\"", static_cast<std::int64_t>(kind));
+                if (spans.task[row] != 0) add_arg("\"optix.task\"", spans.task[row]);
+                add_flag("\"optix.open\"", spans.flags[row] & format::open);
+                add_flag("\"optix.warmup\"", spans.flags[row] & format::warmup);
+                add_flag("\"optix.async\"", spans.flags[row] & format::async);
+            });
+        write_launch_arrows();
+    }
+
+    void write_flow_point(char phase, std::string_view label, const chrome_ids::lane& lane,
+                          std::int32_t track, std::int64_t time, std::int64_t id) {
+        open_event(phase == 's'   ? "\"s\","
+                   : phase == 't' ? "\"t\","
+                                  : R"("f","bp":"e",)",
+                   label, lane, time);
+        append_json_number(out_ += ",\"id\":", id);
+        open_args(lane, track);
+        out_ += "}}";
+    }
+
+    // From each launch call to the device work that shares its correlation.
+    void write_launch_arrows() {
+        const auto& spans = data_.spans;
+        const auto track_of = [&](std::size_t row) -> const track_info& {
+            return data_.tracks[static_cast<std::size_t>(spans.track[row])];
+        };
+        const auto takes_part = [&](std::size_t row, bool on_device) {
+            return spans.correlation[row] != 0 && (track_of(row).device >= 0) == on_device &&
+                   visible(spans.start[row], spans.end(row));
+        };
+        std::map<std::pair<std::size_t, std::int64_t>, std::size_t> launches;
+        for (std::size_t row = 0; row < spans.correlation.size(); ++row) {
+            if (takes_part(row, false))
+                launches.try_emplace({track_of(row).process, spans.correlation[row]}, row);
+        }
+        std::int64_t arrows = 0;
+        for (std::size_t row = 0; row < spans.correlation.size(); ++row) {
+            if (!takes_part(row, true)) continue;
+            const auto launch = launches.find({track_of(row).process, spans.correlation[row]});
+            // Viewers reject an arrow that points back in time.
+            if (launch == launches.end() || spans.start[launch->second] >= spans.start[row])
+                continue;
+            ++arrows;
+            for (const auto& [phase, at] : {std::pair{'s', launch->second}, std::pair{'f', row}}) {
+                write_flow_point(phase, R"("cat":"ac2g","name":"ac2g")",
+                                 ids_.lane_of(spans.track[at], family::spans, lanes_[at]),
+                                 spans.track[at], spans.start[at], arrows);
+            }
+        }
+    }
+
+    template <typename Write>
+    void for_each_visible(const instants& rows, Write write_row) {
+        for (std::size_t row = 0; row < rows.size(); ++row) {
+            if (visible(rows.time[row], rows.time[row])) {
+                write_row(row, label_text(rows.label[row]), ids_.lane_of(rows.track[row]));
+            }
+        }
+    }
+
+    void write_instants() {
+        const auto& marks = data_.marks;
+        for_each_visible(marks, [&](std::size_t row, const auto& label, const auto& lane) {
+            open_event(R"("i","s":"t",)", label, lane, marks.time[row]);
+            open_args(lane, marks.track[row], marks.args[row]);
+            out_ += "}}";
+        });
+        const auto& counters = data_.counters;
+        for_each_visible(counters, [&](std::size_t row, const auto& label, const auto& lane) {
+            if (!std::isfinite(counters.value[row])) return;  // no viewer can draw it
+            open_event("\"C\",", label, lane, counters.time[row]);
+            append_json_number(out_ += R"(,"args":{"value":)", counters.value[row]);
+            out_ += "}}";
+        });
+        const auto& flows = data_.flows;
+        for_each_visible(flows, [&](std::size_t row, const auto& label, const auto& lane) {
+            write_flow_point(static_cast<char>(flows.phase[row]), label, lane, flows.track[row],
+                             flows.time[row], flows.id[row]);
+        });
+    }
+
+    const trace_data& data_;
+    const std::function<void(std::string_view)>& sink_;
+    const time_window window_;
+    chrome_ids ids_;
+    const std::int64_t base_;
+    std::vector<std::string> labels_;
+    std::vector<std::uint32_t> lanes_;  // of the slices last written
+    std::string out_;
+    std::size_t args_at_ = 0;
+    bool first_ = true;
+};
+
+}  // namespace
+
+void write_chrome(const trace_data& data, const std::function<void(std::string_view)>& sink,
+                  time_window window) {
+    writer(data, sink, window).write();
+}
+
+status save_chrome(const trace_data& data, const std::string& path, time_window window) {
+    const std::string partial = path + ".partial" + std::to_string(platform::thread_id());
+    platform::file file;
+    std::error_code error = file.open(partial, platform::file::mode::create);
+    if (!error) {
+        std::uint64_t size = 0;
+        const auto sink = [&](std::string_view text) {
+            if (!error) error = file.write_at(size, text.data(), text.size());
+            size += text.size();
+        };
+        write_chrome(data, sink, window);
+        file.close();
+        if (!error) std::filesystem::rename(to_path(partial), to_path(path), error);
+        std::error_code ignored;
+        std::filesystem::remove(to_path(partial), ignored);
+    }
+    return error ? status("cannot write " + path + ": " + error.message()) : status();
+}
+
+}  // namespace xsigma::detail

@@ -1,0 +1,313 @@
+#include "reader/event_decoder.h"
+
+#include <algorithm>
+
+#include <xsigma/probes.h>
+
+#include "reader/text.h"
+
+namespace xsigma::detail {
+
+using format::record_type;
+using format::word_reader;
+
+namespace {
+
+label_info read_label(word_reader& words) {
+    const format::word kind = words.next();
+    label_info what;
+    what.category = valid_utf8(words.text());
+    what.name = valid_utf8(words.text());
+    if (kind <= static_cast<format::word>(format::span_kind::device_other)) {
+        what.kind = static_cast<format::span_kind>(kind);
+    }
+    return what;
+}
+
+// Grows by doubling, so that a run of many files is not copied once for each.
+template <typename T>
+void make_room(column<T>& rows, std::size_t more) {
+    auto& values = rows.values;
+    if (values.size() + more > values.capacity()) {
+        values.reserve(std::max(values.size() + more, 2 * values.size()));
+    }
+}
+
+}  // namespace
+
+event_decoder::event_decoder(trace_data& data, label_table& labels,
+                             const format::file_header& header)
+    : data_(data),
+      labels_(labels),
+      clock_(header),
+      start_(clock_.from_monotonic(header.start_ns)),
+      last_seen_(clock_.from_monotonic(header.alive_ns)) {}
+
+void event_decoder::take_names(word_reader words) {
+    while (!words.done()) {
+        const format::word name = words.next();
+        label_info what = read_label(words);
+        if (name >= format::max_names) continue;
+        if (name >= names_.size()) names_.resize(name + 1);
+        names_[name].what = std::move(what);
+    }
+}
+
+void event_decoder::expect(std::size_t words) {
+    // A plain span is two words. Pages that end up unused are never touched.
+    const std::size_t rows = words / 2 + 1024;
+    auto& spans = data_.spans;
+    make_room(spans.start, rows);
+    make_room(spans.duration, rows);
+    make_room(spans.label, rows);
+    make_room(spans.track, rows);
+    make_room(spans.flags, rows);
+}
+
+std::int64_t event_decoder::time_of(std::uint64_t ticks) noexcept {
+    const std::int64_t time = clock_.from_ticks(ticks);
+    last_seen_ = std::max(last_seen_, time);
+    return time;
+}
+
+std::int32_t event_decoder::add_label(const label_info& what) {
+    const std::string key = what.category + '\xFF' + static_cast<char>(what.kind) + what.name;
+    const auto [entry, added] =
+        labels_.try_emplace(key, static_cast<std::int32_t>(data_.labels.size()));
+    if (added) data_.labels.push_back(what);
+    return entry->second;
+}
+
+std::int32_t event_decoder::label_of(std::uint64_t name) {
+    if (name < names_.size() && names_[name].label >= 0) return names_[name].label;
+    if (name == 0 && next_label_ >= 0) return std::exchange(next_label_, -1);
+    if (name < names_.size()) {
+        if (const auto& what = names_[name].what) return names_[name].label = add_label(*what);
+    }
+    return add_label({"(lost name " + std::to_string(name) + ")", {}});
+}
+
+std::int32_t event_decoder::track_of(std::int64_t tid, std::int64_t device) {
+    device = std::max<std::int64_t>(device, -1);
+    const auto [entry, added] =
+        tracks_.try_emplace({tid, device}, static_cast<std::int32_t>(data_.tracks.size()));
+    if (added) {
+        const std::string name = device >= 0 ? "stream " + std::to_string(tid) : "";
+        data_.tracks.push_back({data_.processes.size() - 1, tid, name, device});
+    }
+    return entry->second;
+}
+
+// Made on first use: a thread that only relays others' events gets no track.
+std::int32_t event_decoder::own_track() {
+    if (track_ < 0) {
+        track_ = track_of(tid_, -1);
+        data_.tracks[static_cast<std::size_t>(track_)].name = thread_name_;
+    }
+    return track_;
+}
+
+std::size_t event_decoder::add_span(std::int32_t label, std::int32_t track, std::int64_t start,
+                                    std::uint8_t flags) {
+    auto& spans = data_.spans;
+    const std::size_t row = spans.start.values.size();
+    spans.start.add(start);
+    spans.duration.add(0);
+    spans.label.add(label);
+    spans.track.add(track);
+    spans.flags.add(flags);
+    if (next_args_ != 0) spans.args.set(row, std::exchange(next_args_, 0));
+    return row;
+}
+
+void event_decoder::close_span(std::size_t row, std::int64_t time) noexcept {
+    auto& spans = data_.spans;
+    if (std::exchange(spans.flags.values[row], 0) == 0) return;
+    spans.duration.values[row] = std::max<std::int64_t>(time - spans.start.values[row], 0);
+}
+
+void event_decoder::add_mark(std::int32_t label, std::int32_t track, std::int64_t time) {
+    auto& marks = data_.marks;
+    marks.args.set(marks.size(), std::exchange(next_args_, 0));
+    marks.time.add(time);
+    marks.label.add(label);
+    marks.track.add(track);
+}
+
+void event_decoder::add_counter(word_reader& words, std::optional<std::int64_t> time) {
+    auto& counters = data_.counters;
+    counters.label.add(label_of(words.next()));
+    counters.value.add(words.real());
+    counters.time.add(time ? *time : clock_map::plausible(words.integer()));
+    counters.track.add(own_track());
+}
+
+void event_decoder::begin(std::uint64_t position, std::uint32_t name, std::uint64_t ticks) {
+    const std::size_t row = add_span(label_of(name), own_track(), time_of(ticks), format::open);
+    if (task_ != 0) data_.spans.task.set(row, task_);
+    row_at_[position - first_position_] = static_cast<std::uint16_t>(row - first_row_ + 1);
+}
+
+void event_decoder::end(std::uint64_t position, std::uint64_t ticks) {
+    const std::uint64_t index = position - first_position_;
+    if (index >= row_at_.size()) {
+        far_ends_.emplace_back(position, time_of(ticks));
+    } else if (const std::size_t offset = std::exchange(row_at_[index], 0); offset != 0) {
+        close_span(first_row_ + offset - 1, time_of(ticks));
+    }
+}
+
+void event_decoder::take_arguments(word_reader words) {
+    std::string json = "{";
+    while (!words.done()) {
+        const auto type = static_cast<value_type>(words.next());
+        const std::string_view key = words.text();
+        const std::string_view text = type >= value_type::text ? words.text() : std::string_view();
+        const bool members = type == value_type::json && key.empty();
+        if (members && text.empty()) continue;
+        if (json.size() > 1) json += ',';
+        if (!members) {
+            append_json_string(json, key);
+            json += ':';
+        }
+        if (type == value_type::json) {
+            json += valid_utf8(text);
+        } else if (type >= value_type::text) {
+            append_json_string(json, text);
+        } else if (type == value_type::real) {
+            append_json_number(json, words.real());
+        } else if (const std::int64_t value = words.integer(); type == value_type::integer) {
+            append_json_number(json, value);
+        } else {
+            json += type == value_type::null ? "null" : value != 0 ? "true" : "false";
+        }
+    }
+    json += '}';
+    auto& [text, offsets] = data_.arguments;
+    text.values.insert(text.values.end(), json.begin(), json.end());
+    next_args_ = static_cast<std::int32_t>(offsets.size() - 1);
+    offsets.add(static_cast<std::int64_t>(text.size()));
+}
+
+void event_decoder::take_activity(word_reader words) {
+    const std::int32_t label = label_of(words.next());
+    const std::int64_t tid = words.integer();
+    const std::int32_t track = track_of(tid, words.integer());
+    const format::word start = words.next();
+    const std::int64_t duration = words.integer();
+    const std::int64_t correlation = words.integer();
+    const bool in_ticks = words.next() != 0;
+    const auto time = [&](format::word value) {
+        return in_ticks ? clock_.from_ticks(value)
+                        : clock_map::plausible(static_cast<std::int64_t>(value));
+    };
+    if (duration < 0) return add_mark(label, track, time(start));
+    const std::size_t row = add_span(label, track, time(start), format::open);
+    close_span(row, time(start + static_cast<format::word>(duration)));
+    data_.spans.correlation.set(row, correlation);
+}
+
+void event_decoder::take_stall(word_reader words) {
+    const format::word cause = words.next();
+    if (cause > static_cast<format::word>(format::stall_cause::gc)) return;
+    auto& stalls = data_.stalls;
+    stalls.cause.add(static_cast<std::uint8_t>(cause));
+    stalls.track.add(track_of(words.integer(), -1));
+    stalls.start.add(clock_map::plausible(words.integer()));
+    stalls.duration.add(clock_map::plausible(words.integer()));
+    stalls.detail.add(words.integer());
+}
+
+void event_decoder::extended(record_type type, std::uint64_t ticks, word_reader words) {
+    switch (type) {
+        case record_type::task: {
+            const format::word id = words.next();
+            task_ = id == 0 ? 0
+                            : tasks_.try_emplace(id, static_cast<std::int32_t>(tasks_.size() + 1))
+                                  .first->second;
+            break;
+        }
+        case record_type::thread_name:
+            thread_name_ = valid_utf8(words.text());
+            track_ = -1;
+            break;
+        case record_type::name:
+            next_label_ = add_label(read_label(words));
+            break;
+        case record_type::arguments:
+            take_arguments(words);
+            break;
+        case record_type::mark:
+            add_mark(label_of(words.next()), own_track(), time_of(ticks));
+            break;
+        case record_type::counter:
+            add_counter(words, time_of(ticks));
+            break;
+        case record_type::timed_counter:
+            add_counter(words, std::nullopt);
+            break;
+        case record_type::step:
+            steps_.push_back({time_of(ticks), clock_map::plausible(words.integer()), own_track()});
+            break;
+        case record_type::activity:
+            take_activity(words);
+            break;
+        case record_type::stall:
+            take_stall(words);
+            break;
+        case record_type::warmup_range: {
+            const std::int64_t start = words.integer();
+            warmup_.emplace_back(start, words.integer());
+            break;
+        }
+        default:  // a later kind of record
+            break;
+    }
+}
+
+void event_decoder::take_events(const format::chunk_header& header, const format::word* words,
+                                std::size_t count) {
+    tid_ = header.tid;
+    track_ = next_label_ = -1;
+    task_ = next_args_ = 0;
+    thread_name_.clear();
+    first_position_ = header.serial * format::positions_per_chunk;
+    first_row_ = data_.spans.size();
+    row_at_.assign(count, 0);
+    const std::size_t whole = format::visit_records(header, words, count, *this);
+    if (count == header.used) bad_bytes_ += (count - whole) * sizeof(format::word);
+    for (std::size_t index = 0; index < whole; ++index) {
+        if (row_at_[index] != 0)
+            open_.emplace_back(first_position_ + index, first_row_ + row_at_[index] - 1);
+    }
+}
+
+void event_decoder::finish() {
+    // An end with no begin belongs to a span from before the recording, and is dropped.
+    std::sort(open_.begin(), open_.end());
+    for (const auto& [position, time] : far_ends_) {
+        const auto found =
+            std::lower_bound(open_.begin(), open_.end(), std::pair{position, std::size_t{0}});
+        if (found != open_.end() && found->first == position) close_span(found->second, time);
+    }
+    auto& spans = data_.spans;
+    for (const auto& [position, row] : open_) {
+        if (spans.flags[row] != 0) spans.duration.values[row] = last_seen_ - spans.start[row];
+    }
+
+    // A step starts where the one before it ended. If that one is missing, its start is unknown.
+    std::sort(steps_.begin(), steps_.end(),
+              [](const step_end& a, const step_end& b) { return a.number < b.number; });
+    step_end previous{start_, -1, 0};
+    for (const step_end& step : steps_) {
+        if (step.number == previous.number + 1) {
+            data_.steps.start.add(previous.time);
+            data_.steps.duration.add(std::max<std::int64_t>(step.time - previous.time, 0));
+            data_.steps.number.add(step.number);
+            data_.steps.track.add(step.track);
+        }
+        previous = step;
+    }
+}
+
+}  // namespace xsigma::detail

@@ -1,0 +1,159 @@
+// A trace in columns: what the decoder makes and the Chrome writer takes. It mirrors optix._model.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "format/layout.h"
+
+namespace xsigma::detail {
+
+// Values that it owns, or that it borrows from a NumPy array. Past its end a column reads as zero,
+// so one that few rows use can stay short.
+template <typename T>
+class column {
+public:
+    using value_type = T;
+
+    std::vector<T> values;
+
+    void borrow(const T* data, std::size_t size) noexcept {
+        borrowed_ = data;
+        borrowed_size_ = size;
+    }
+    const T* data() const noexcept { return borrowed_ != nullptr ? borrowed_ : values.data(); }
+    std::size_t size() const noexcept {
+        return borrowed_ != nullptr ? borrowed_size_ : values.size();
+    }
+    T operator[](std::size_t row) const noexcept { return row < size() ? data()[row] : T{}; }
+
+    void add(T value) { values.push_back(value); }
+    void set(std::size_t row, T value) {
+        if (value == T{} && row >= values.size()) return;
+        if (row >= values.size()) values.resize(row + 1);
+        values[row] = value;
+    }
+
+private:
+    const T* borrowed_ = nullptr;
+    std::size_t borrowed_size_ = 0;
+};
+
+// The columns that place things with a duration on a timeline.
+struct intervals {
+    column<std::int64_t> start, duration;
+    column<std::int32_t> track, task;
+    column<std::uint8_t> flags;
+
+    std::size_t size() const noexcept { return start.size(); }
+    // Wraps, so that a damaged file's times cannot be undefined behaviour.
+    std::int64_t end(std::size_t row) const noexcept {
+        return static_cast<std::int64_t>(static_cast<std::uint64_t>(start[row]) +
+                                         static_cast<std::uint64_t>(duration[row]));
+    }
+};
+
+struct instants {
+    column<std::int64_t> time;
+    column<std::int32_t> label, track;
+
+    std::size_t size() const noexcept { return time.size(); }
+};
+
+struct label_info {
+    std::string name;  // text here is valid UTF-8
+    std::string category;
+    format::span_kind kind = format::span_kind::host;
+};
+
+struct track_info {
+    std::size_t process = 0;
+    std::int64_t tid = 0;
+    std::string name;
+    std::int64_t device = -1;
+};
+
+struct process_info {
+    std::int64_t pid = 0;
+    std::string name;
+    std::string host;
+    std::int64_t rank = -1;
+    std::vector<std::pair<std::string, std::string>> notes;
+};
+
+struct trace_data {
+    std::vector<process_info> processes;
+    std::vector<track_info> tracks;
+    std::vector<label_info> labels;
+
+    // Entry i, a JSON object, is text[offsets[i], offsets[i + 1]). Entry 0 is empty.
+    struct {
+        column<std::uint8_t> text;
+        column<std::int64_t> offsets;
+    } arguments;
+    struct : intervals {
+        column<std::int32_t> label, args;
+        column<std::int64_t> correlation;
+    } spans;
+    struct : instants {
+        column<std::int32_t> args;
+    } marks;
+    struct : instants {
+        column<double> value;
+    } counters;
+    struct : intervals {
+        column<std::int64_t> number;
+    } steps;
+    struct : instants {
+        column<std::int64_t> id;
+        column<std::uint8_t> phase;
+    } flows;
+    struct : intervals {
+        column<std::uint8_t> cause;
+        column<std::int64_t> detail;
+    } stalls;
+
+    std::uint64_t lost = 0;
+    bool truncated = false;
+    std::vector<std::string> warnings;
+
+    // Calls visit(table's name, column's name, column) for each column that Python has.
+    template <typename Visit>
+    void for_each_column(Visit visit) {
+        const auto of_intervals = [&](const char* table, intervals& rows) {
+            visit(table, "start", rows.start);
+            visit(table, "duration", rows.duration);
+            visit(table, "track", rows.track);
+        };
+        const auto of_instants = [&](const char* table, instants& rows) {
+            visit(table, "time", rows.time);
+            visit(table, "label", rows.label);
+            visit(table, "track", rows.track);
+        };
+        visit("arguments", "text", arguments.text);
+        visit("arguments", "offsets", arguments.offsets);
+        of_intervals("spans", spans);
+        visit("spans", "label", spans.label);
+        visit("spans", "flags", spans.flags);
+        visit("spans", "task", spans.task);
+        visit("spans", "correlation", spans.correlation);
+        visit("spans", "args", spans.args);
+        of_instants("marks", marks);
+        visit("marks", "args", marks.args);
+        of_instants("counters", counters);
+        visit("counters", "value", counters.value);
+        of_intervals("steps", steps);
+        visit("steps", "number", steps.number);
+        of_instants("flows", flows);
+        visit("flows", "id", flows.id);
+        visit("flows", "phase", flows.phase);
+        of_intervals("stalls", stalls);
+        visit("stalls", "cause", stalls.cause);
+        visit("stalls", "detail", stalls.detail);
+    }
+};
+
+}  // namespace xsigma::detail

@@ -1,0 +1,146 @@
+#include "recorder/capture.h"
+
+#include <algorithm>
+#include <vector>
+
+#include "format/words.h"
+
+namespace xsigma::detail {
+namespace {
+
+// Beyond one for each thread. 8 MB covers the recorder thread's longest sleep at a span every 40
+// ns.
+constexpr std::size_t most_spare_chunks = 128;
+constexpr std::size_t ready_chunks = 2;
+constexpr std::int64_t full_disk_retry_ns = 200'000'000;
+
+// It runs on across recordings and forks, so a span begun in one cannot end a span of another.
+std::atomic<std::uint64_t> next_serial{1};
+
+}  // namespace
+
+live_chunk* capture::take_free() noexcept {
+    // Lowest first, so that the few chunks in use stay in the cache.
+    const std::size_t count = chunk_count_.load(std::memory_order_acquire);
+    for (std::size_t i = 0; i < count; ++i) {
+        if (chunks_[i]->change(live_chunk::state::free, live_chunk::state::owned)) {
+            return chunks_[i].get();
+        }
+    }
+    return nullptr;
+}
+
+live_chunk* capture::grow() {
+    if (platform::monotonic_ns() < grow_again_ns_) return nullptr;
+    const std::uint64_t budget = file.max_size() / 4 / format::event_chunk_bytes;
+    const std::size_t spare =
+        budget != 0 ? std::min<std::size_t>(budget, most_spare_chunks) : most_spare_chunks;
+
+    const std::lock_guard<std::mutex> lock(grow_mutex_);
+    const std::size_t count = chunk_count_;
+    if (closed_ || count == max_chunks || count >= owned_ + spare) return nullptr;
+    auto chunk = std::make_unique<live_chunk>();
+    chunk->memory_ = file.map_live_chunk();
+    if (chunk->memory_.data() == nullptr) {
+        grow_again_ns_ = platform::monotonic_ns() + full_disk_retry_ns;
+        return nullptr;
+    }
+    // Takes the page faults now, and not one in every 256 spans.
+    std::fill_n(chunk->words(), format::event_chunk_words, 0);
+    chunks_[count] = std::move(chunk);
+    chunk_count_.store(count + 1, std::memory_order_release);
+    return chunks_[count].get();
+}
+
+live_chunk* capture::acquire(std::int64_t tid, std::uint64_t base) {
+    live_chunk* chunk = take_free();
+    if (chunk == nullptr) chunk = grow();
+    while (chunk == nullptr) {
+        const bool stored = store_full_chunks(1);
+        chunk = take_free();
+        if (chunk == nullptr && !stored) return nullptr;
+    }
+    ++owned_;
+    format::chunk_header& header = chunk->header();
+    header.serial = next_serial++;
+    header.tid = tid;
+    header.base = base;
+    return chunk;
+}
+
+void capture::release(live_chunk* chunk) noexcept {
+    --owned_;
+    chunk->change(live_chunk::state::owned, live_chunk::state::full);
+}
+
+bool capture::store_full_chunks(std::size_t most) {
+    std::size_t stored = 0;
+    for (; stored < most; ++stored) {
+        const std::lock_guard<std::mutex> lock(store_mutex_);
+        if (closed_) break;
+        live_chunk* oldest = nullptr;
+        const std::size_t count = chunk_count_.load(std::memory_order_acquire);
+        for (std::size_t i = 0; i < count; ++i) {
+            live_chunk* chunk = chunks_[i].get();
+            if (chunk->state_.load(std::memory_order_acquire) != live_chunk::state::full) continue;
+            if (oldest == nullptr || chunk->header().serial < oldest->header().serial)
+                oldest = chunk;
+        }
+        if (oldest == nullptr) break;
+        format::chunk_header& header = oldest->header();
+        if (header.used != 0 && !file.write_events(header, header.used)) {
+            file.count_lost(format::count_events(header, oldest->words()));
+        }
+        live_chunk::used(header).store(0);
+        oldest->state_.store(live_chunk::state::free, std::memory_order_release);
+    }
+    return stored != 0;
+}
+
+bool capture::maintain() {
+    const bool busy = store_full_chunks(most_spare_chunks);
+    if (chunk_count_ < owned_ + ready_chunks) {
+        if (live_chunk* chunk = grow())
+            chunk->change(live_chunk::state::owned, live_chunk::state::free);
+    }
+    file.update_header();
+    return busy;
+}
+
+void capture::close(bool run_over) {
+    const std::scoped_lock lock(grow_mutex_, store_mutex_);
+    if (std::exchange(closed_, true)) return;
+
+    struct remainder {
+        live_chunk* chunk;
+        std::uint32_t used;
+        bool owned;
+    };
+    std::vector<remainder> remainders;
+    for (std::size_t i = 0; i < chunk_count_; ++i) {
+        live_chunk* chunk = chunks_[i].get();
+        const bool owned =
+            chunk->state_.exchange(live_chunk::state::retired) == live_chunk::state::owned;
+        remainders.push_back({chunk, live_chunk::used(chunk->header()).load(), owned});
+    }
+    const auto serial = [](const remainder& r) {
+        return r.used != 0 ? r.chunk->header().serial : 0;
+    };
+    std::sort(remainders.begin(), remainders.end(),
+              [&](const remainder& a, const remainder& b) { return serial(a) < serial(b); });
+
+    bool all_stored = true;
+    for (const auto& [chunk, used, owned] : remainders) {
+        // A chunk that cannot be copied stays live, and is read where it is.
+        if (used == 0 || file.write_events(chunk->header(), used)) {
+            chunk->header().type = format::chunk_type::padding;
+        } else {
+            all_stored = false;
+        }
+        // An owner may be in the middle of a probe, so its chunk stays mapped while we live.
+        if (!owned) chunk->memory_ = {};
+    }
+    file.close(run_over, all_stored);
+}
+
+}  // namespace xsigma::detail

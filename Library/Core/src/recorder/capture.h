@@ -1,0 +1,74 @@
+// A capture being recorded: its file, and the pool of live chunks that threads write to.
+//
+// Live chunks are mapped parts of the file, so whatever a probe wrote survives the process. They
+// are used again and again, so probes pay for no page faults and memory stays bounded. A full one
+// is copied to the end of the file by the recorder's thread.
+#pragma once
+
+#include <array>
+#include <atomic>
+#include <cstdint>
+#include <memory>
+#include <mutex>
+
+#include "recorder/capture_file.h"
+
+namespace xsigma::detail {
+
+class live_chunk {
+public:
+    format::chunk_header& header() const noexcept {
+        return *static_cast<format::chunk_header*>(memory_.data());
+    }
+    format::word* words() const noexcept { return reinterpret_cast<format::word*>(&header() + 1); }
+
+    // The owner stores this after each record, so others see whole records only.
+    static std::atomic<std::uint32_t>& used(format::chunk_header& header) noexcept {
+        return reinterpret_cast<std::atomic<std::uint32_t>&>(header.used);
+    }
+
+private:
+    friend class capture;
+    enum class state : std::uint8_t { free, owned, full, retired };
+
+    bool change(state from, state to) noexcept {
+        return state_.load(std::memory_order_relaxed) == from &&
+               state_.compare_exchange_strong(from, to);
+    }
+
+    std::atomic<state> state_{state::owned};
+    platform::mapping memory_;
+};
+
+class capture {
+public:
+    capture_file file;
+
+    // An empty chunk for a thread; null if there is no room, or the capture is closed. This takes
+    // no lock and makes no system call while the recorder's thread keeps up. When it does not, the
+    // caller does its work, so that no event is dropped.
+    live_chunk* acquire(std::int64_t tid, std::uint64_t base);
+    void release(live_chunk* chunk) noexcept;
+
+    // The recorder thread's round. Returns whether any chunk had filled.
+    bool maintain();
+    // Stores what the threads have written so far. What they write later is left out.
+    void close(bool run_over);
+
+private:
+    static constexpr std::size_t max_chunks = 16384;
+
+    live_chunk* take_free() noexcept;
+    live_chunk* grow();
+    bool store_full_chunks(std::size_t most);
+
+    std::array<std::unique_ptr<live_chunk>, max_chunks> chunks_;
+    std::atomic<std::size_t> chunk_count_{0};
+    std::atomic<std::size_t> owned_{0};
+    std::atomic<std::int64_t> grow_again_ns_{0};
+    std::mutex grow_mutex_;
+    std::mutex store_mutex_;
+    bool closed_ = false;  // written under both mutexes
+};
+
+}  // namespace xsigma::detail

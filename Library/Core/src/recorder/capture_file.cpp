@@ -1,0 +1,245 @@
+#include "recorder/capture_file.h"
+
+#include <algorithm>
+#include <chrono>
+#include <cstring>
+
+#include "format/words.h"
+#include "platform/paths.h"
+#include "recorder/clock.h"
+#include "recorder/names.h"
+
+namespace xsigma::detail {
+
+using format::chunk_header;
+using format::chunk_type;
+using format::word;
+
+namespace {
+
+// Long enough to know the counter's rate to 0.1%, should the process die before the next snapshot.
+constexpr std::int64_t calibration_ns = 100'000;
+constexpr std::int64_t longest_snapshot_gap_ns = 1'000'000'000;
+
+void add_text(std::vector<word>& words, std::string_view text) {
+    const std::size_t at = words.size();
+    words.resize(at + format::text_words(text));
+    format::put_text(&words[at], text);
+}
+
+std::int64_t measure_epoch_offset() {
+    std::int64_t offset = 0;
+    std::int64_t narrowest = INT64_MAX;
+    for (int attempt = 0; attempt < 5; ++attempt) {
+        const std::int64_t before = platform::monotonic_ns();
+        const auto epoch = std::chrono::system_clock::now().time_since_epoch();
+        const std::int64_t width = platform::monotonic_ns() - before;
+        if (width < narrowest) {
+            narrowest = width;
+            offset = std::chrono::nanoseconds(epoch).count() - (before + width / 2);
+        }
+    }
+    return offset;
+}
+
+}  // namespace
+
+std::error_code capture_file::create(const std::string& path, std::uint64_t run,
+                                     std::uint64_t max_size) {
+    if (const auto error = file_.open(path, platform::file::mode::create)) return error;
+    file_.lock();
+    path_ = path;
+    max_size_ = max_size;
+    std::memcpy(header_.magic, format::magic, sizeof header_.magic);
+    header_.version = format::version;
+    header_.size = sizeof header_;
+    header_.run = run;
+    header_.pid = platform::process_id();
+    header_.epoch_offset_ns = measure_epoch_offset();
+    header_.snapshots[0] = take_snapshot();
+    do {
+        header_.snapshots[1] = take_snapshot();
+    } while (header_.snapshots[1].ns < header_.snapshots[0].ns + calibration_ns);
+    header_.start_ns = header_.alive_ns = header_.snapshots[1].ns;
+    header_.length = end_ = sizeof header_;
+    if (const auto error = file_.write_at(0, &header_, sizeof header_)) {
+        file_.close();
+        std::error_code ignored;
+        std::filesystem::remove(to_path(path), ignored);
+        return error;
+    }
+    open_ = true;
+    return {};
+}
+
+bool capture_file::write(std::uint64_t offset, const void* data, std::size_t count) {
+    const auto error = file_.write_at(offset, data, count);
+    if (!error) return true;
+    if (offset >= end_) file_.truncate(end_);  // leaves no part of a chunk behind
+    if (!std::exchange(warned_, true)) {
+        platform::write_error("optix: warning: cannot write " + path_ + ": " + error.message() +
+                              "; events are being lost and counted. Make room, or record to "
+                              "another disk\n");
+    }
+    return false;
+}
+
+bool capture_file::write_chunk(std::uint64_t offset, chunk_header header, const word* words) {
+    header.checksum = format::checksum(header, words);
+    if (!write(offset, &header, sizeof header) ||
+        !write(offset + sizeof header, words, header.used * sizeof(word))) {
+        return false;
+    }
+    end_ = std::max(end_, offset + header.size);
+    return true;
+}
+
+bool capture_file::append(chunk_type type, const std::vector<word>& words) {
+    const std::size_t size = sizeof(chunk_header) + words.size() * sizeof(word);
+    if (!open_ || size > format::max_chunk_bytes) return false;
+    if (max_size_ != 0 && end_ + size > max_size_) return false;
+    return write_chunk(end_, format::make_header(type, size, words.size()), words.data());
+}
+
+void capture_file::write_names() {
+    const std::lock_guard<std::mutex> lock(mutex_);
+    write_names_locked();
+}
+
+void capture_file::write_names_locked() {
+    while (names_written_ < names::count()) {
+        std::vector<word> words;
+        std::uint32_t last = names_written_;
+        while (last < names::count() && words.size() < format::event_chunk_words) {
+            const label what = names::get(++last);
+            words.insert(words.end(), {last, static_cast<word>(what.kind)});
+            add_text(words, what.category);
+            add_text(words, what.name);
+        }
+        if (!append(chunk_type::names, words)) return;
+        names_written_ = last;
+    }
+}
+
+bool capture_file::write_note(std::string_view key, std::string_view value) {
+    std::vector<word> words;
+    add_text(words, key);
+    add_text(words, value);
+    const std::lock_guard<std::mutex> lock(mutex_);
+    return append(chunk_type::note, words);
+}
+
+// Where a whole event chunk can go, or 0. A flight recorder keeps an eighth of its size for names
+// and notes, which are never overwritten.
+std::uint64_t capture_file::place_cell() {
+    if (max_size_ == 0 || end_ + format::event_chunk_bytes <= max_size_ - max_size_ / 8)
+        return end_;
+    if (cells_.empty()) return 0;
+    const cell oldest = cells_.front();
+    cells_.pop_front();
+    header_.overwritten += oldest.events;
+    return oldest.offset;
+}
+
+bool capture_file::write_events(const chunk_header& live, std::uint32_t used) {
+    const auto* words = reinterpret_cast<const word*>(&live + 1);
+    const std::size_t size =
+        max_size_ != 0 ? format::event_chunk_bytes : sizeof(chunk_header) + used * sizeof(word);
+    chunk_header header = format::make_header(chunk_type::events, size, used);
+    header.serial = live.serial;
+    header.tid = live.tid;
+    header.base = live.base;
+
+    const std::lock_guard<std::mutex> lock(mutex_);
+    if (!open_) return false;
+    write_names_locked();
+    const std::uint64_t offset = place_cell();
+    if (offset == 0) return false;
+    if (max_size_ == 0) return write_chunk(offset, header, words);
+
+    const word last = 0;  // makes the file reach the end of a cell that is only partly used
+    if (!write(offset + size - sizeof last, &last, sizeof last)) return false;
+    if (!write_chunk(offset, header, words)) return false;
+    cells_.push_back({offset, format::count_events(header, words)});
+    return true;
+}
+
+platform::mapping capture_file::map_live_chunk() {
+    std::vector<char> bytes(format::event_chunk_bytes);
+    const chunk_header header = format::make_header(chunk_type::live, bytes.size(), 0);
+    std::memcpy(bytes.data(), &header, sizeof header);
+
+    const std::lock_guard<std::mutex> lock(mutex_);
+    const std::uint64_t offset = open_ ? place_cell() : 0;
+    // Writing first turns a full disk into an error here, and not a SIGBUS in a probe.
+    if (offset == 0 || !write(offset, bytes.data(), bytes.size())) return {};
+    end_ = std::max<std::uint64_t>(end_, offset + bytes.size());
+    live_bytes_ += bytes.size();
+    return file_.map(offset, bytes.size());
+}
+
+void capture_file::update_header() {
+    const std::lock_guard<std::mutex> lock(mutex_);
+    if (!open_) return;
+    const bool due = platform::monotonic_ns() >= next_snapshot_ns_;
+    if (due || header_.length != end_ || header_.lost != lost_) write_header_locked(due);
+}
+
+void capture_file::write_header_locked(bool with_snapshot) {
+    if (with_snapshot) {
+        const format::snapshot now = take_snapshot();
+        add_snapshot(header_.snapshots, now);
+        next_snapshot_ns_ = now.ns + std::min(now.ns - header_.start_ns, longest_snapshot_gap_ns);
+    }
+    header_.alive_ns = platform::monotonic_ns();
+    header_.length = end_;
+    header_.lost = lost_;
+    write(0, &header_, sizeof header_);
+}
+
+bool capture_file::copy_without_padding(const std::string& to) {
+    platform::file copy;
+    if (copy.open(to, platform::file::mode::create)) return false;
+    format::file_header header = header_;
+    header.length = sizeof header;
+    std::vector<char> bytes;
+    chunk_header chunk{};
+    for (std::uint64_t offset = sizeof header; offset < end_; offset += chunk.size) {
+        if (file_.read_at(offset, &chunk, sizeof chunk) != sizeof chunk ||
+            chunk.magic != format::chunk_magic || chunk.size < sizeof chunk) {
+            return false;
+        }
+        if (chunk.type == chunk_type::padding) continue;
+        bytes.resize(chunk.size);
+        if (file_.read_at(offset, bytes.data(), bytes.size()) != bytes.size() ||
+            copy.write_at(header.length, bytes.data(), bytes.size())) {
+            return false;
+        }
+        header.length += bytes.size();
+    }
+    return !copy.write_at(0, &header, sizeof header);
+}
+
+void capture_file::close(bool run_over, bool compact) {
+    const std::lock_guard<std::mutex> lock(mutex_);
+    if (!std::exchange(open_, false)) return;
+    header_.flags = format::closed | (run_over ? format::run_over : 0);
+    write_header_locked(true);
+
+    // The path may have been moved or reused meanwhile, and is then not ours to replace.
+    format::file_header at_path{};
+    platform::file current;
+    const bool ours = !current.open(path_, platform::file::mode::read) &&
+                      current.read_at(0, &at_path, sizeof at_path) == sizeof at_path &&
+                      std::memcmp(&at_path, &header_, sizeof at_path) == 0;
+    current.close();
+    const std::string copy = path_ + ".partial" + std::to_string(header_.pid);
+    const bool copied = ours && compact && live_bytes_ > end_ / 4 && copy_without_padding(copy);
+    file_.unlock();
+    file_.close();
+    std::error_code ignored;
+    if (copied) std::filesystem::rename(to_path(copy), to_path(path_), ignored);
+    std::filesystem::remove(to_path(copy), ignored);
+}
+
+}  // namespace xsigma::detail

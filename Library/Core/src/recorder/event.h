@@ -1,0 +1,44 @@
+// Writes one event of any shape to the calling thread's chunk.
+#pragma once
+
+#include <initializer_list>
+
+#include "recorder/recorder.h"
+#include "recorder/thread_log.h"
+
+namespace xsigma::detail {
+
+inline label clipped(label what) noexcept {
+    constexpr std::size_t max_category_bytes = 256;
+    what.name = what.name.substr(0, max_text_bytes);
+    what.category = what.category.substr(0, max_category_bytes);
+    return what;
+}
+
+// True if there is room; then call finish() once. Readers see nothing of the event until then.
+class event {
+public:
+    // `words` is the size of the record that finish() adds.
+    explicit event(std::size_t words) noexcept;
+    // Also writes the arguments and, if `name` is 0, the label, which must be clipped.
+    event(const label& what, std::uint32_t name, argument_list args, std::size_t words) noexcept;
+
+    explicit operator bool() const noexcept { return out_ != nullptr; }
+    std::uint64_t ticks() const noexcept { return ticks_; }
+    std::uint64_t position() const noexcept { return log_->position + log_->used + written(); }
+
+    void finish(format::word only) noexcept;
+    void finish(format::record_type type, std::initializer_list<format::word> payload) noexcept;
+
+private:
+    void reserve(std::size_t words) noexcept;
+    std::uint32_t written() const noexcept {
+        return static_cast<std::uint32_t>(out_ - log_->next());
+    }
+
+    thread_log* log_ = nullptr;
+    format::word* out_ = nullptr;
+    std::uint64_t ticks_ = 0;
+};
+
+}  // namespace xsigma::detail

@@ -1,0 +1,250 @@
+#include "recorder/thread_log.h"
+
+#include <cerrno>
+#include <mutex>
+#include <new>
+
+#include "format/words.h"
+#include "recorder/clock.h"
+#include "recorder/names.h"
+
+namespace xsigma::detail {
+
+using format::record_type;
+using format::word;
+
+// Never destroyed, because other threads may still probe while the process exits.
+struct registry {
+    std::mutex mutex;
+    std::shared_ptr<capture> current;
+    thread_log* logs = nullptr;
+
+    static registry& get() noexcept {
+        alignas(registry) static unsigned char memory[sizeof(registry)];
+        static auto* const instance = new (memory) registry;
+        return *instance;
+    }
+
+    void add(thread_log* log) noexcept {
+        log->previous_ = nullptr;
+        log->next_ = std::exchange(logs, log);
+        if (log->next_ != nullptr) log->next_->previous_ = log;
+    }
+
+    void stop_fast_paths() const noexcept {
+        for (thread_log* log = logs; log != nullptr; log = log->next_) log->fast_limit = 0;
+    }
+
+    static void thread_exits(void* value) noexcept;
+};
+
+namespace {
+
+constexpr std::size_t max_thread_name_bytes = 200;
+// What reserve() itself may write: a rebase, a task and a thread's name.
+constexpr std::size_t preamble_words = 2 + 2 + 2 + max_thread_name_bytes / sizeof(word);
+
+cursor no_log;
+// Changes whenever the capture does; odd while there is one.
+std::atomic<std::uint64_t> generation{0};
+std::atomic<void (*)() noexcept> deferred_start{nullptr};
+
+void listen_to_capture(bool on) noexcept {
+    if (on) {
+        listeners |= to_capture;
+    } else {
+        listeners &= ~std::uint32_t{to_capture};
+    }
+}
+
+}  // namespace
+
+XSIGMA_THREAD_LOCAL cursor* this_cursor = &no_log;
+
+void registry::thread_exits(void* value) noexcept {
+    const std::unique_ptr<thread_log> log(static_cast<thread_log*>(value));
+    this_cursor = &no_log;
+    log->leave_chunk();
+    registry& all = get();
+    const std::lock_guard<std::mutex> lock(all.mutex);
+    (log->previous_ != nullptr ? log->previous_->next_ : all.logs) = log->next_;
+    if (log->next_ != nullptr) log->next_->previous_ = log->previous_;
+}
+
+thread_log* thread_log::get() noexcept {
+    if (this_cursor != &no_log) return static_cast<thread_log*>(this_cursor);
+    auto* log = new (std::nothrow) thread_log;
+    if (log == nullptr) return nullptr;
+    this_cursor = log;
+    log->tid_ = platform::thread_id();
+    platform::at_thread_exit(registry::thread_exits, log);
+    registry& all = registry::get();
+    const std::lock_guard<std::mutex> lock(all.mutex);
+    all.add(log);
+    return log;
+}
+
+void thread_log::leave_chunk() noexcept {
+    fast_limit.store(0, std::memory_order_relaxed);
+    if (chunk_ != nullptr) capture_->release(std::exchange(chunk_, nullptr));
+}
+
+bool thread_log::renew() {
+    leave_chunk();
+    if (generation_ != generation) {
+        capture_.reset();
+        registry& all = registry::get();
+        const std::lock_guard<std::mutex> lock(all.mutex);
+        generation_ = generation;
+        capture_ = all.current;
+    }
+    if (!capture_) return false;
+    if (name_.empty()) name_ = platform::thread_name();
+    base = read_ticks();
+    chunk_ = capture_->acquire(tid_, base);
+    if (chunk_ == nullptr) {
+        capture_->file.count_lost(1);
+        return false;
+    }
+    header = &chunk_->header();
+    position = header->serial * format::positions_per_chunk;
+    used = 0;
+    // Each chunk must make sense alone: others may be lost or overwritten.
+    task_written_ = task_ == 0;
+    name_written_ = false;
+    return true;
+}
+
+void thread_log::allow_fast_path() noexcept {
+    const auto allowed = [&] { return listeners == to_capture && generation_ == generation; };
+    if (fast_limit.load(std::memory_order_relaxed) != 0 || !allowed() || !counter_is_used()) return;
+    fast_limit = format::event_chunk_words;
+    // A stop or a pause that came in between has already cleared the limits, and missed this one.
+    if (!allowed()) fast_limit = 0;
+}
+
+bool thread_log::reserve(std::size_t words, std::uint64_t& ticks) noexcept {
+    if (busy_) return false;
+    if (deferred_start.load(std::memory_order_relaxed) != nullptr) {
+        // Every thread waits here until the capture is open, so that none of their events is
+        // missed.
+        const int error = errno;
+        if (const auto start = deferred_start.load()) start();
+        errno = error;
+    }
+    if (chunk_ == nullptr || generation_ != generation.load(std::memory_order_acquire) ||
+        used + preamble_words + words > format::event_chunk_words) {
+        const int error = errno;
+        bool renewed = false;
+        busy_ = true;
+        try {
+            renewed = renew();
+        } catch (const std::exception&) {
+            if (capture_) capture_->file.count_lost(1);
+        }
+        busy_ = false;
+        errno = error;
+        if (!renewed) return false;
+    }
+    allow_fast_path();
+
+    const std::uint64_t now = read_ticks();
+    word* out = next();
+    if ((now - base) >> format::tick_bits != 0) {
+        *out++ = format::make_extended(record_type::rebase, 1, 0);
+        *out++ = base = now;
+    }
+    if (!std::exchange(task_written_, true)) {
+        *out++ = format::make_extended(record_type::task, 1, 0);
+        *out++ = task_;
+    }
+    if (!std::exchange(name_written_, true)) {
+        *out++ = format::make_extended(record_type::thread_name, format::text_words(name_), 0);
+        out = format::put_text(out, name_);
+    }
+    if (out != next()) commit(static_cast<std::uint32_t>(out - next()));
+    ticks = now - base;
+    return true;
+}
+
+void thread_log::set_task(std::uint64_t task) noexcept {
+    if (std::exchange(task_, task) == task) return;
+    task_written_ = false;
+    fast_limit.store(0, std::memory_order_relaxed);  // the next event's reserve() writes it
+}
+
+void thread_log::set_name(std::string_view name) noexcept {
+    name = name.substr(0, max_thread_name_bytes);
+    if (name == name_) return;
+    try {
+        name_ = name;
+    } catch (const std::bad_alloc&) {
+        return;
+    }
+    name_written_ = false;
+    fast_limit.store(0, std::memory_order_relaxed);
+}
+
+std::shared_ptr<capture> recording::current() noexcept {
+    if (!running()) return nullptr;
+    registry& all = registry::get();
+    const std::lock_guard<std::mutex> lock(all.mutex);
+    return all.current;
+}
+
+bool recording::running() noexcept { return generation % 2 == 1; }
+
+void recording::set(std::shared_ptr<capture> next) noexcept {
+    registry& all = registry::get();
+    const std::lock_guard<std::mutex> lock(all.mutex);
+    all.current.swap(next);
+    generation += running() == (all.current != nullptr) ? 2 : 1;
+    deferred_start = nullptr;
+    listen_to_capture(running());
+    all.stop_fast_paths();
+}
+
+void recording::start_on_first_event(void (*start)() noexcept) noexcept {
+    deferred_start = start;
+    listen_to_capture(start != nullptr || running());
+}
+
+void recording::pause(bool paused) noexcept {
+    registry& all = registry::get();
+    const std::lock_guard<std::mutex> lock(all.mutex);
+    if (!running()) return;
+    listen_to_capture(!paused);
+    all.stop_fast_paths();
+}
+
+void recording::before_fork() noexcept {
+    names::mutex().lock();
+    registry::get().mutex.lock();
+}
+
+void recording::after_fork(bool in_child) noexcept {
+    registry& all = registry::get();
+    if (in_child) {
+        // The parent's capture is forgotten, not destroyed: its mappings are not in this process,
+        // and its locks may be held by threads that are not either.
+        const auto forget = [](std::shared_ptr<capture>& owner) {
+            new (&owner) std::shared_ptr<capture>();
+        };
+        forget(all.current);
+        all.logs = nullptr;
+        generation += running() ? 1 : 2;
+        listen_to_capture(false);
+        if (this_cursor != &no_log) {
+            auto* log = static_cast<thread_log*>(this_cursor);
+            forget(log->capture_);
+            log->chunk_ = nullptr;
+            log->fast_limit = 0;
+            log->tid_ = platform::thread_id();
+            all.add(log);
+        }
+    }
+    all.mutex.unlock();
+    names::mutex().unlock();
+}
+
+}  // namespace xsigma::detail

@@ -1,0 +1,97 @@
+// A thread's place in the capture, and the switch that points all threads at a capture.
+#pragma once
+
+#include <atomic>
+#include <cstdint>
+#include <memory>
+#include <string>
+
+#include <xsigma/probes.h>
+
+#include "format/layout.h"
+#include "recorder/capture.h"
+
+// One pointer of static TLS makes the lookup a single load, even in a library loaded by dlopen.
+#if defined(__GLIBC__)
+#define XSIGMA_THREAD_LOCAL __thread __attribute__((tls_model("initial-exec")))
+#else
+#define XSIGMA_THREAD_LOCAL thread_local
+#endif
+
+namespace xsigma::detail {
+
+// Bits of `listeners`.
+enum listener : std::uint8_t { to_capture = 1, to_itt = 2 };
+
+// What the tuned probes use.
+struct cursor {
+    // They write while used < fast_limit. Zero sends them to the general path: with no chunk, when
+    // paused, with an ITT collector attached, and where the CPU's counter is not the clock.
+    std::atomic<std::uint32_t> fast_limit{0};
+    std::uint32_t used = 0;
+    format::chunk_header* header = nullptr;
+    std::uint64_t base = 0;             // the ticks that records count from
+    std::uint64_t position = 0;         // of the chunk's first word
+    const void* context = &fast_limit;  // no caller's, so that the first span finds its task
+
+    format::word* next() const noexcept {
+        return reinterpret_cast<format::word*>(header + 1) + used;
+    }
+    void commit(std::uint32_t words) noexcept {
+        used += words;
+        live_chunk::used(*header).store(used, std::memory_order_release);
+    }
+};
+
+// Never null: a thread that has no log yet points at a cursor with no room.
+extern XSIGMA_THREAD_LOCAL cursor* this_cursor;
+
+class thread_log : public cursor {
+public:
+    // The calling thread's; null if there is no memory for one.
+    static thread_log* get() noexcept;
+
+    // Makes room for `words` at next(), and returns the time to put in them, as ticks since `base`.
+    // False if no capture is being recorded, or the event is lost.
+    bool reserve(std::size_t words, std::uint64_t& ticks) noexcept;
+
+    void set_task(std::uint64_t task) noexcept;
+    void set_name(std::string_view name) noexcept;
+    bool in_task() const noexcept { return task_ != 0; }
+
+private:
+    friend struct recording;
+    friend struct registry;
+
+    bool renew();
+    void leave_chunk() noexcept;
+    void allow_fast_path() noexcept;
+
+    std::shared_ptr<capture> capture_;
+    live_chunk* chunk_ = nullptr;
+    std::uint64_t generation_ = 0;
+    std::int64_t tid_ = 0;
+    std::uint64_t task_ = 0;
+    std::string name_;
+    bool task_written_ = true;
+    bool name_written_ = false;
+    bool busy_ = false;  // in renew(), which an allocator's hook may interrupt with an event
+    thread_log* previous_ = nullptr;
+    thread_log* next_ = nullptr;
+};
+
+// The capture that all threads write to.
+struct recording {
+    static std::shared_ptr<capture> current() noexcept;
+    static bool running() noexcept;
+    // Null ends the recording; close the capture afterwards.
+    static void set(std::shared_ptr<capture> next) noexcept;
+    // With no capture, has the next event call `start`, once. Null takes that back.
+    static void start_on_first_event(void (*start)() noexcept) noexcept;
+    static void pause(bool paused) noexcept;
+
+    static void before_fork() noexcept;
+    static void after_fork(bool in_child) noexcept;
+};
+
+}  // namespace xsigma::detail

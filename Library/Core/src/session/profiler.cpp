@@ -1,0 +1,156 @@
+// xsigma::kineto_profiler.
+#include <xsigma/profiler.h>
+
+#include <chrono>
+#include <mutex>
+
+#include "backend/backend.h"
+#include "format/run_files.h"
+#include "platform/paths.h"
+#include "platform/platform.h"
+#include "reader/chrome_writer.h"
+#include "reader/decoder.h"
+#include "recorder/recorder.h"
+#include "session/session.h"
+
+namespace xsigma {
+namespace {
+
+namespace fs = std::filesystem;
+using namespace detail;
+
+settings settings_of(const profiler_options& options) {
+    settings result{{"backend", options.backend}};
+    for (const std::string& activity : options.activities) {
+        std::string& list = result["activities"];
+        list += (list.empty() ? "" : ",") + activity;
+    }
+    return result;
+}
+
+// The name that TensorBoard looks for.
+std::string trace_file_name() {
+    const auto now = std::chrono::system_clock::now().time_since_epoch();
+    return platform::host_name() + "_" + std::to_string(platform::process_id()) + "." +
+           std::to_string(std::chrono::nanoseconds(now).count()) + ".pt.trace.json";
+}
+
+template <typename Work>
+status reporting_failure(Work work) {
+    try {
+        return work();
+    } catch (const std::exception& error) {
+        return status(error.what());
+    }
+}
+
+}  // namespace
+
+struct kineto_profiler::state {
+    profiler_options options;
+    std::mutex mutex;
+    session_result session;
+    std::int64_t pid = 0;  // of the process that is recording, or 0
+    bool wants_json = false;
+
+    status start();
+};
+
+// JSON is made at the end from a capture beside it, which is what a crash leaves behind.
+status kineto_profiler::state::start() {
+    fs::path path = to_path(options.output);
+    if (path.extension() == ".gz") {
+        return status("cannot compress " + options.output +
+                      "; record to NAME.optix, then run 'optix export'");
+    }
+    wants_json = path.extension() != ".optix";
+    if (wants_json && path.extension() != ".json") path /= trace_file_name();
+    session = start_session(to_text(path) + (wants_json ? ".optix" : ""), settings_of(options));
+    if (session.what != outcome::done) return status(session.message);
+    pid = platform::process_id();
+    return {};
+}
+
+kineto_profiler::kineto_profiler(profiler_options options) : state_(new state) {
+    state_->options = std::move(options);
+}
+
+kineto_profiler::~kineto_profiler() {
+    const std::unique_ptr<state> owned(state_);
+    if (owned->pid == 0) return;
+    try {
+        if (const status stopped = stop_profiling(); !stopped) warn(stopped.message());
+    } catch (...) {
+        warn("the trace handler threw an exception");
+    }
+}
+
+status kineto_profiler::initialize(bool cpu_only) {
+    return reporting_failure([&] { return initialize_backend(cpu_only); });
+}
+
+std::unique_ptr<kineto_profiler> kineto_profiler::create(profiler_options options) {
+    const status usable =
+        reporting_failure([&] { return check_backend({{"backend", options.backend}}); });
+    if (!usable) {
+        warn(usable.message());
+        return nullptr;
+    }
+    return std::unique_ptr<kineto_profiler>(new kineto_profiler(std::move(options)));
+}
+
+status kineto_profiler::start_profiling() {
+    const std::lock_guard<std::mutex> lock(state_->mutex);
+    if (state_->pid != 0) return status("this profiler is already recording; stop it first");
+    return reporting_failure([&] { return state_->start(); });
+}
+
+status kineto_profiler::stop_profiling() {
+    std::unique_lock<std::mutex> lock(state_->mutex);
+    const std::int64_t pid = std::exchange(state_->pid, 0);
+    if (pid == 0) return status("this profiler is not recording; call start_profiling() first");
+    const session_result session = state_->session;
+    const bool wants_json = state_->wants_json;
+    stop_session(session.run);
+    lock.unlock();  // the handler may start the next recording
+
+    // A forked child only closes its own capture; the trace is its parent's to write.
+    const auto& handler = state_->options.on_trace;
+    if (pid != platform::process_id() || (!wants_json && !handler)) return {};
+    trace_data data;
+    std::string path = session.path;
+    status result = reporting_failure([&] {
+        const std::vector<std::string> files = run_files(path);
+        data = decode_files(files);
+        if (!wants_json) return status();
+        path = to_text(to_path(path).replace_extension());
+        if (const status saved = save_chrome(data, path); !saved) {
+            return status(saved.message() + "; the recording is kept in " + session.path);
+        }
+        std::error_code ignored;
+        for (const std::string& file : files) fs::remove(to_path(file), ignored);
+        return status();
+    });
+    if (result && handler) handler(trace(data, path));
+    return result;
+}
+
+std::vector<trace::span> trace::spans() const {
+    std::vector<span> result;
+    const auto& all = data_->spans;
+    result.reserve(all.start.size());
+    for (std::size_t i = 0; i < all.start.size(); ++i) {
+        if ((all.flags[i] & format::open) != 0) continue;
+        const label_info& what = data_->labels[static_cast<std::size_t>(all.label[i])];
+        const track_info& track = data_->tracks[static_cast<std::size_t>(all.track[i])];
+        result.push_back({what.name, what.category, all.start[i], all.duration[i],
+                          data_->processes[track.process].pid, track.tid});
+    }
+    return result;
+}
+
+status trace::save(const std::string& path) const {
+    return reporting_failure([&] { return save_chrome(*data_, path); });
+}
+
+}  // namespace xsigma

@@ -1,0 +1,100 @@
+#include "session/run_path.h"
+
+#include <chrono>
+#include <cstdlib>
+
+#include "format/run_files.h"
+#include "platform/paths.h"
+#include "platform/platform.h"
+#include "recorder/recorder.h"
+#include "session/session.h"
+
+namespace xsigma::detail {
+namespace {
+
+namespace fs = std::filesystem;
+
+std::string filled_in(std::string path) {
+    const std::string rank = launcher_rank();
+    const std::pair<std::string, std::string> fields[] = {
+        {"{rank}", rank.empty() ? "0" : rank},
+        {"{pid}", std::to_string(platform::process_id())},
+        {"{host}", platform::host_name()}};
+    for (const auto& [field, value] : fields) {
+        for (auto at = path.find(field); at != std::string::npos; at = path.find(field, at)) {
+            path.replace(at, field.size(), value);
+            at += value.size();
+        }
+    }
+    return path;
+}
+
+bool being_recorded(const std::string& path) {
+    platform::file file;
+    return !file.open(path, platform::file::mode::read) && file.locked_by_another();
+}
+
+std::uint64_t new_run_id() {
+    const auto now = std::chrono::system_clock::now().time_since_epoch();
+    const auto pid = static_cast<std::uint64_t>(platform::process_id());
+    return (static_cast<std::uint64_t>(std::chrono::nanoseconds(now).count()) ^ pid << 40) | 1;
+}
+
+}  // namespace
+
+std::string launcher_rank() {
+    for (const char* name :
+         {"RANK", "OMPI_COMM_WORLD_RANK", "PMI_RANK", "PMIX_RANK", "SLURM_PROCID"}) {
+        const char* value = std::getenv(name);
+        const std::string rank = value != nullptr ? value : "";
+        if (!rank.empty() && rank.size() < 10 &&
+            rank.find_first_not_of("0123456789") == std::string::npos) {
+            return std::to_string(std::stoi(rank));
+        }
+    }
+    return {};
+}
+
+session_result prepare_run(const std::string& path) {
+    std::error_code error;
+    fs::path full = fs::absolute(to_path(filled_in(path)), error);
+    if (const fs::path resolved = fs::weakly_canonical(full, error); !error) full = resolved;
+    session_result result{outcome::done, {}, to_text(full), new_run_id()};
+
+    const fs::file_status found = fs::status(full, error);
+    // An empty file is what a caller's temporary-file function leaves.
+    const bool empty = fs::is_regular_file(found) && fs::file_size(full, error) == 0;
+    if (path.empty() || (fs::exists(found) && !empty && !read_header(result.path))) {
+        result.what = outcome::refused;
+        result.message = "'" + path + "' is " +
+                         (fs::is_directory(found) ? "a folder" : "not a capture") +
+                         ", so it is left as it is; record to another path, such as run.optix";
+        return result;
+    }
+    if (being_recorded(result.path)) {
+        const std::string busy = result.path;
+        const fs::path ending = full.extension();
+        full.replace_extension();
+        full += "-" + std::to_string(platform::process_id());
+        result = prepare_run(to_text(full += ending));
+        warn("another process is recording to " + busy + ", so this one uses " + result.path +
+             "; put {rank} or {pid} in the path to give each its own");
+        return result;
+    }
+
+    error.clear();
+    if (!fs::exists(found)) fs::create_directories(full.parent_path(), error);
+    // Siblings go first, while the first file still says which run they belong to.
+    const std::vector<std::string> earlier = run_files(result.path);
+    for (auto file = earlier.rbegin(); file != earlier.rend() && !error; ++file) {
+        fs::remove(to_path(*file), error);
+    }
+    if (error) {
+        result.what = outcome::unwritable;
+        result.message =
+            "cannot write " + result.path + ": " + error.message() + "; record to another path";
+    }
+    return result;
+}
+
+}  // namespace xsigma::detail

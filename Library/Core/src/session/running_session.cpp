@@ -1,0 +1,137 @@
+#include "session/running_session.h"
+
+#include <cstdlib>
+
+#include "backend/backend.h"
+#include "format/run_files.h"
+#include "recorder/recorder.h"
+#include "recorder/thread_log.h"
+#include "session/run_path.h"
+
+namespace xsigma::detail {
+namespace {
+
+using namespace std::chrono_literals;
+
+// Probes never wake the recorder's thread, since that would be a system call: it looks.
+constexpr auto idle_wait = 20ms;
+constexpr auto busy_wait = 2ms;
+constexpr std::int64_t follow_interval_ns = 250'000'000;
+
+constexpr std::unique_ptr<source> (*source_makers[])(const settings&) = {start_backend};
+
+// A source's failure must not become the program's.
+template <typename Work>
+void guarded(Work work) noexcept {
+    try {
+        work();
+    } catch (const std::exception& error) {
+        warn(error.what());
+    }
+}
+
+}  // namespace
+
+running_session::running_session(run_plan plan, bool joins)
+    : plan_(std::move(plan)), joins_(joins) {}
+
+bool running_session::is_over(const run_plan& plan) {
+    if (plan.options.count("follow") == 0) return false;
+    const auto first = read_header(plan.path);
+    return !first || first->run != plan.run || (first->flags & format::run_over) != 0;
+}
+
+std::error_code running_session::create_file() {
+    const std::uint64_t max_size =
+        std::strtoull(setting(plan_.options, "max_size").c_str(), nullptr, 10);
+    std::error_code error = capture_->file.create(plan_.path, plan_.run, max_size);
+    for (int attempt = 0; joins_ && error == std::errc::file_exists; ++attempt) {
+        error = capture_->file.create(sibling_path(plan_.path, platform::process_id(), attempt),
+                                      plan_.run, max_size);
+    }
+    return error;
+}
+
+std::error_code running_session::start() {
+    if (const auto error = create_file()) return error;
+    capture_file& file = capture_->file;
+    file.write_note("host", platform::host_name());
+    file.write_note("program", platform::program_name());
+    for (const auto& [key, value] : {std::pair{"rank", launcher_rank()},
+                                     std::pair{"warmup", setting(plan_.options, "warmup")}}) {
+        if (!value.empty()) file.write_note(key, value);
+    }
+    const std::string activities = setting(plan_.options, "activities");
+    keep_marks(activities.empty() || activities.find("instants") != std::string::npos);
+    capture_->maintain();
+    recording::set(capture_);
+    file.write_names();  // after the switch, from which on intern() writes the new ones
+    // Without the thread, probes store their own chunks.
+    guarded([&] {
+        const platform::signals_blocked blocked;
+        thread_ = std::thread([this] { serve(); });
+    });
+    start_sources();
+    return {};
+}
+
+void running_session::start_sources() {
+    for (const auto make : source_makers) {
+        guarded([&] {
+            auto made = make(plan_.options);
+            if (!made) return;
+            sources_.push_back(std::move(made));
+            if (sources_.back()->follows_steps()) step_followers_.push_back(sources_.back().get());
+        });
+    }
+    sources_ready_ = true;
+}
+
+void running_session::serve() noexcept {
+    platform::name_this_thread("optix-recorder");
+    std::int64_t next_follow_ns = 0;
+    bool busy = false;
+    std::unique_lock<std::mutex> lock(wake_mutex_);
+    while (!wake_.wait_for(lock, busy ? busy_wait : idle_wait, [&] { return stopping_; })) {
+        lock.unlock();
+        guarded([&] { busy = capture_->maintain(); });
+        if (sources_ready_) {
+            for (const auto& each : sources_) guarded([&] { each->tick(); });
+            if (joins_ && platform::monotonic_ns() > next_follow_ns) {
+                next_follow_ns = platform::monotonic_ns() + follow_interval_ns;
+                bool over = false;
+                guarded([&] { over = is_over(plan_); });
+                if (over) return finish();
+            }
+        }
+        lock.lock();
+    }
+}
+
+void running_session::step(std::uint64_t finished) {
+    const std::lock_guard<std::mutex> lock(step_mutex_);
+    if (finished_) return;
+    for (source* follower : step_followers_) guarded([&] { follower->step(finished); });
+}
+
+void running_session::finish() {
+    {
+        const std::lock_guard<std::mutex> lock(step_mutex_);
+        if (std::exchange(finished_, true)) return;
+    }
+    for (const auto& each : sources_) guarded([&] { each->stop(); });
+    recording::set(nullptr);
+    guarded([&] { capture_->close(!joins_); });
+}
+
+void running_session::stop() {
+    {
+        const std::lock_guard<std::mutex> lock(wake_mutex_);
+        stopping_ = true;
+    }
+    wake_.notify_one();
+    if (thread_.joinable()) thread_.join();
+    finish();
+}
+
+}  // namespace xsigma::detail

@@ -1,0 +1,63 @@
+// A recording in progress: its capture, its sources, and the recorder's thread.
+#pragma once
+
+#include <atomic>
+#include <condition_variable>
+#include <memory>
+#include <mutex>
+#include <thread>
+#include <vector>
+
+#include "recorder/capture.h"
+#include "session/source.h"
+
+namespace xsigma::detail {
+
+// What a process needs to take part in a run.
+struct run_plan {
+    std::string path;
+    std::uint64_t run = 0;
+    settings options;
+};
+
+class running_session {
+public:
+    // The process that starts a run takes its path. One that joins takes it only if it is free.
+    running_session(run_plan plan, bool joins);
+    // Null `error` means recording. Otherwise the session is of no use.
+    std::error_code start();
+    void stop();
+
+    void step(std::uint64_t finished);
+    bool has_step_followers() const noexcept { return !step_followers_.empty(); }
+
+    const run_plan& plan() const noexcept { return plan_; }
+    bool joined() const noexcept { return joins_; }
+    bool yields() const { return plan_.options.count("yields") != 0; }
+    const std::string& path() const noexcept { return capture_->file.path(); }
+
+    // Whether the run has ended, for a plan that is to follow the process that started it.
+    static bool is_over(const run_plan& plan);
+
+private:
+    std::error_code create_file();
+    void start_sources();
+    void serve() noexcept;
+    void finish();
+
+    const run_plan plan_;
+    const bool joins_;
+    std::shared_ptr<capture> capture_ = std::make_shared<capture>();
+    std::vector<std::unique_ptr<source>> sources_;
+    std::vector<source*> step_followers_;
+    std::mutex step_mutex_;
+    std::atomic<bool> sources_ready_{false};
+    bool finished_ = false;  // under step_mutex_
+
+    std::thread thread_;
+    std::mutex wake_mutex_;
+    std::condition_variable wake_;
+    bool stopping_ = false;
+};
+
+}  // namespace xsigma::detail

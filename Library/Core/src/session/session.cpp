@@ -1,0 +1,227 @@
+#include "session/session.h"
+
+#include <cstdlib>
+#include <new>
+#include <optional>
+#include <sstream>
+
+#include "backend/backend.h"
+#include "itt_out.h"
+#include "recorder/event.h"
+#include "session/running_session.h"
+
+namespace xsigma {
+namespace detail {
+namespace {
+
+// Recursive, because a source that is starting may fork, or record an event.
+using session_mutex = std::recursive_mutex;
+
+struct state {
+    session_mutex mutex;
+    std::shared_ptr<running_session> running;
+    // The run that this process joins when it has none of its own: its parent's.
+    std::optional<run_plan> inherited;
+    bool starting = false;
+
+    // Never destroyed, because other threads may still probe while the process exits.
+    static state& get() {
+        static auto* const instance = new state;
+        return *instance;
+    }
+};
+
+std::atomic<std::uint64_t> steps_finished{0};
+std::atomic<bool> steps_followed{false};
+std::atomic<void (*)() noexcept> step_observer{nullptr};
+
+std::optional<run_plan> plan_from_environment() {
+    const char* path = std::getenv("XSIGMA_CAPTURE");
+    const char* run = std::getenv("XSIGMA_RUN");
+    const char* options = std::getenv("XSIGMA_SETTINGS");
+    if (path == nullptr || run == nullptr || *path == '\0') return std::nullopt;
+    run_plan plan{path, std::strtoull(run, nullptr, 10), {}};
+    std::istringstream lines(options != nullptr ? options : "");
+    for (std::string key, value; std::getline(lines, key, '=') && std::getline(lines, value);) {
+        plan.options[key] = value;
+    }
+    return plan;
+}
+
+void stop_running(state& all) {
+    steps_followed = false;
+    if (const auto session = std::exchange(all.running, nullptr)) session->stop();
+}
+
+void stop_at_exit() noexcept {
+    state& all = state::get();
+    const std::lock_guard<session_mutex> lock(all.mutex);
+    all.inherited.reset();
+    stop_running(all);
+}
+
+std::string launch(state& all, run_plan plan, bool joins) {
+    const auto session = std::make_shared<running_session>(std::move(plan), joins);
+    steps_finished = 0;
+    all.starting = true;
+    std::error_code error;
+    try {
+        error = session->start();
+    } catch (const std::bad_alloc&) {
+        session->stop();
+        error = std::make_error_code(std::errc::not_enough_memory);
+    }
+    all.starting = false;
+    if (error) {
+        return "cannot write " + session->plan().path + ": " + error.message() +
+               "; record to another path";
+    }
+    all.running = session;
+    steps_followed = session->has_step_followers();
+    // After the sources, so that it runs before the exit handlers of the libraries that they load.
+    static const int registered = std::atexit(stop_at_exit);
+    static_cast<void>(registered);
+    return {};
+}
+
+void join_inherited() noexcept {
+    state& all = state::get();
+    const std::lock_guard<session_mutex> lock(all.mutex);
+    if (all.running || all.starting) return;
+    try {
+        if (all.inherited && !running_session::is_over(*all.inherited)) {
+            const std::string failure = launch(all, *all.inherited, true);
+            if (failure.empty()) return;
+            warn(failure);
+        }
+    } catch (const std::exception& error) {
+        warn(error.what());
+    }
+    all.inherited.reset();
+    recording::start_on_first_event(nullptr);
+}
+
+void await_first_event(const state& all) noexcept {
+    recording::start_on_first_event(all.inherited ? join_inherited : nullptr);
+}
+
+void before_fork() {
+    state::get().mutex.lock();
+    recording::before_fork();
+}
+
+void after_fork_in_parent() {
+    recording::after_fork(false);
+    state::get().mutex.unlock();
+}
+
+// The child opens a capture of its own at its first event, so fork and exec costs nothing.
+void after_fork_in_child() {
+    recording::after_fork(true);
+    state& all = state::get();
+    new (&all.mutex) session_mutex;  // its owner's thread id is not ours
+    if (all.running) {
+        if (!all.running->yields()) all.inherited = all.running->plan();
+        new (&all.running) std::shared_ptr<running_session>();  // its thread is not here to stop
+    }
+    if (all.inherited) all.inherited->options["forked"] = "1";
+    steps_followed = false;
+    await_first_event(all);
+}
+
+[[maybe_unused]] const bool loaded = [] {
+    state& all = state::get();
+    all.inherited = plan_from_environment();
+    await_first_event(all);
+    platform::at_fork(before_fork, after_fork_in_parent, after_fork_in_child);
+    return true;
+}();
+
+session_result refusal(std::string message) {
+    return {outcome::refused, std::move(message), {}, 0};
+}
+
+}  // namespace
+
+status check_session(const settings& options) { return check_backend(options); }
+
+session_result start_session(const std::string& path, const settings& options) {
+    state& all = state::get();
+    const std::lock_guard<session_mutex> lock(all.mutex);
+    const bool taken = options.count("yields") != 0
+                           ? all.running || all.inherited
+                           : all.running && !all.running->joined() && !all.running->yields();
+    if (all.starting || taken) {
+        return refusal("a recording is already running in this process; stop it first");
+    }
+    if (const status usable = check_backend(options); !usable) return refusal(usable.message());
+    if (all.running && all.running->joined()) {
+        note("warning", "the program made a recording of its own, " + path +
+                            ", which holds the events of that time");
+    }
+    session_result result = prepare_run(path);
+    if (result.what != outcome::done) return result;
+
+    stop_running(all);
+    run_plan plan{result.path, result.run, options};
+    plan.options["follow"] = "1";
+    result.message = launch(all, std::move(plan), false);
+    if (!result.message.empty()) {
+        result.what = outcome::unwritable;
+        await_first_event(all);
+    }
+    return result;
+}
+
+bool stop_session(std::uint64_t run) {
+    state& all = state::get();
+    const std::lock_guard<session_mutex> lock(all.mutex);
+    const bool inherited = all.inherited && all.inherited->run == run;
+    const bool running = all.running && all.running->plan().run == run;
+    if (inherited) all.inherited.reset();
+    if (running) stop_running(all);
+    if (!all.running) await_first_event(all);
+    return running;
+}
+
+bool join_inherited_run(const settings& extra) {
+    state& all = state::get();
+    const std::lock_guard<session_mutex> lock(all.mutex);
+    if (all.inherited) {
+        for (const auto& [key, value] : extra) all.inherited->options[key] = value;
+    }
+    join_inherited();
+    return all.running && all.running->joined();
+}
+
+void observe_steps(void (*observer)() noexcept) noexcept { step_observer = observer; }
+
+std::string capture_path() {
+    const auto current = recording::current();
+    return current ? current->file.path() : std::string();
+}
+
+}  // namespace detail
+
+void step() noexcept {
+    using namespace detail;
+    if (const auto observer = step_observer.load(std::memory_order_acquire)) observer();
+    if (!active() && !recording::running()) return;
+    if (itt::attached()) itt::step();
+    std::uint64_t finished = 0;
+    if (event record{2}) {
+        finished = ++steps_finished;
+        record.finish(format::record_type::step, {finished - 1});
+    } else {
+        finished = ++steps_finished;
+    }
+    if (!steps_followed) return;
+    std::shared_ptr<running_session> session;
+    {
+        const std::lock_guard<session_mutex> lock(state::get().mutex);
+        session = state::get().running;
+    }
+    if (session) session->step(finished);
+}
+
+}  // namespace xsigma

@@ -1,0 +1,62 @@
+"""What this installation can do on this machine."""
+
+from __future__ import annotations
+
+import os
+import subprocess
+import sys
+from typing import Any
+
+from optix._native import recorder
+from optix._version import version
+
+_COLLECTOR_VARIABLE = "INTEL_LIBITTNOTIFY64"
+
+# Run in a process of its own: loading a collector starts it, and a bad one may crash.
+_TRY_COLLECTOR = """
+import ctypes, os, sys
+try:
+    library = ctypes.CDLL(sys.argv[1])
+except OSError as error:
+    sys.exit(f"it cannot be loaded ({error})")
+if not any(hasattr(library, name) for name in ("__itt_api_init", "__itt_task_begin")):
+    sys.exit("it is a library, but has no ITT entry points")
+"""
+
+
+def _collector_fault(path: str) -> str | None:
+    try:
+        tried = subprocess.run(
+            [sys.executable, "-I", "-c", _TRY_COLLECTOR, path],
+            capture_output=True,
+            text=True,
+            errors="replace",
+            timeout=30,
+            check=False,
+        )
+    except subprocess.TimeoutExpired:
+        return "loading it did not finish"
+    if tried.returncode == 0:
+        return None
+    return (tried.stderr.strip().splitlines() or ["loading it crashed"])[-1]
+
+
+def _itt() -> dict[str, Any]:
+    """``collector`` is the path of a working collector; otherwise ``reason`` says why not."""
+    path = os.environ.get(_COLLECTOR_VARIABLE)
+    if not recorder.itt_built():
+        reason = "ITT is not built in; reinstall with -Ccmake.define.XSIGMA_ENABLE_ITTAPI=ON"
+    elif not path:
+        reason = f"{_COLLECTOR_VARIABLE} is not set; VTune sets it for the programs that it starts"
+    elif fault := _collector_fault(path):
+        reason = f"{_COLLECTOR_VARIABLE} names {path}, and {fault}; name a collector, or unset it"
+    else:
+        return {"built": True, "collector": path, "reason": None}
+    return {"built": recorder.itt_built(), "collector": None, "reason": reason}
+
+
+def capabilities() -> dict[str, Any]:
+    """The facts that ``optix doctor --json`` prints."""
+    from optix._record import backends
+
+    return {"version": version, "itt": _itt(), "backends": backends.status()}

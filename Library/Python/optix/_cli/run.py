@@ -1,0 +1,127 @@
+"""optix run."""
+
+from __future__ import annotations
+
+import argparse
+import dataclasses
+import os
+import shutil
+import signal
+import sys
+from pathlib import Path
+
+from optix._errors import OptixError, warn
+from optix._record.launch import launch
+from optix._record.options import Options, parse_options
+
+EXAMPLE = """optix run serve.py --port 8000
+  optix run -o bench.optix --warmup 5 -m package.bench
+  optix run -- ./build/server"""
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    parser.usage = "optix run [-o PATH] [flags] (SCRIPT.py | -m MODULE | -- PROGRAM) [ARGS ...]"
+    add = parser.add_argument
+    add(
+        "-o",
+        "--output",
+        metavar="PATH",
+        default="run.optix",
+        help="the capture; {rank}, {pid} and {host} are filled in (default: run.optix)",
+    )
+    add("-m", dest="module", nargs=argparse.REMAINDER, help="run a module, as python -m does")
+    add("command", nargs=argparse.REMAINDER, help=argparse.SUPPRESS)
+    add("--warmup", type=int, metavar="N", help="leave the first N steps out of the statistics")
+    add("--max-size", metavar="SIZE", help="keep each process's newest events within, say, 64MB")
+
+    add = parser.add_argument_group("the GPU").add_argument
+    add("--backend", metavar="NAME", help="auto (default), none, cpu, cuda, rocm or xpu")
+    add("--activities", metavar="KINDS", help="what to record, as in kernels,copies,runtime")
+    add("--schedule", metavar="WAIT,WARMUP,RECORD[,REPEAT]", help="record only some steps")
+    add("--listen", action="store_true", help="accept on-demand trace requests")
+
+    add = parser.add_argument_group("why it was slow").add_argument
+    add("--alert", action="append", metavar="NAME=DURATION", help="report slow spans as they occur")
+    add("--memory", action="store_true", help="record allocated and peak bytes for each span")
+    add(
+        "--no-os-events",
+        dest="os_events",
+        action="store_false",
+        help="leave out context switches, page faults, collections and counters",
+    )
+
+    add = parser.add_argument_group("code with no spans").add_argument
+    add("--sample", action="store_true", help="sample Python and native stacks")
+    add("--sample-rate", type=int, metavar="HZ", help="sample this often")
+    add("--functions", action="store_true", help="record each Python call as a span")
+    add("--include", action="append", metavar="PATTERN", help="only the functions that match")
+    add("--exclude", action="append", metavar="PATTERN", help="not the functions that match")
+    add("--itt", action="store_true", help="collect the tasks of ITT-instrumented libraries")
+    add("--torch", action="store_true", help="record PyTorch's operators")
+    add("--modules", action="store_true", help="record PyTorch module calls, with input shapes")
+    add("--compile", action="store_true", help="time Triton, MLIR and LLVM compilation")
+
+
+def _command(args: argparse.Namespace) -> list[str]:
+    """The command line to run, checked before an earlier capture is replaced."""
+    if args.module:
+        return [sys.executable, "-m", *args.module, *args.command]
+    is_program = args.command[:1] == ["--"]
+    command: list[str] = args.command[1:] if is_program else args.command
+    if not command:
+        raise OptixError("name what to run: SCRIPT.py, -m MODULE or -- PROGRAM")
+    first = command[0]
+    if is_program:
+        if shutil.which(first):
+            return command
+        if not first.endswith(".py"):
+            raise OptixError(f"{first} is not a program that can be run; check its path and mode")
+    if not os.path.exists(first):
+        hint = f"use 'optix run -- {first}'" if shutil.which(first) else "check the path"
+        raise OptixError(f"there is no script {first}; {hint}")
+    if os.path.isfile(first):
+        with open(first, "rb") as script:
+            if script.read(4) == b"\x7fELF":
+                raise OptixError(f"{first} is not a Python script; use 'optix run -- {first}'")
+    return [sys.executable, *command]
+
+
+def _summarise(path: Path) -> None:
+    from optix._analysis.summary import summarize
+    from optix._render.summary import print_summary
+    from optix._render.terminal import make_console, printable
+    from optix._trace import load_data
+
+    if not path.exists():
+        warn("nothing was recorded: the program ran no Python with optix, and no XSigma probe")
+        return
+    console = make_console(stderr=True)
+    print_summary(summarize(load_data(path)), console)
+    shown = path.relative_to(Path.cwd()) if path.is_relative_to(Path.cwd()) else path
+    console.print(f"\nSaved {printable(str(shown))}", soft_wrap=True)
+
+
+def _exit_like(returncode: int) -> int:
+    """Die of the program's signal, so that a shell or a supervisor sees what it would have."""
+    if returncode >= 0 or sys.platform == "win32":
+        return returncode
+    import resource
+
+    resource.setrlimit(resource.RLIMIT_CORE, (0, 0))  # ours would overwrite the program's
+    if -returncode != signal.SIGKILL:
+        signal.signal(-returncode, signal.SIG_DFL)
+    os.kill(os.getpid(), -returncode)
+    return 128 - returncode
+
+
+def run(args: argparse.Namespace) -> int:
+    given = {field.name: getattr(args, field.name) for field in dataclasses.fields(Options)}
+    if args.listen and args.backend is None:
+        given["backend"] = "none"  # a recording that held Kineto would refuse every request
+    finished = launch(_command(args), args.output, parse_options(**given))
+    if finished.path is not None:
+        try:
+            _summarise(finished.path)
+        except (OptixError, OSError, MemoryError) as error:
+            warn(f"cannot summarise {finished.path}: {error}")
+    return _exit_like(finished.returncode)

@@ -1,0 +1,16 @@
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from optix._model.columns import Int32s, Spans
+from optix._model.data import TraceData
+
+def decode(paths: Sequence[bytes], /) -> dict[str, Any]: ...
+def parents(spans: Spans, /) -> Int32s: ...
+def write_chrome(
+    data: TraceData,
+    notes: Sequence[Sequence[tuple[str, str]]],
+    write: Callable[[bytes], object],
+    /,
+) -> None: ...
+def run_files(path: bytes, /) -> list[bytes]: ...
+def is_sibling(path: bytes, /) -> bool: ...

@@ -1,0 +1,177 @@
+"""``optix.profile``: a recording of this process and its children."""
+
+from __future__ import annotations
+
+import atexit
+import os
+import shutil
+import tempfile
+import threading
+import weakref
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Self
+
+from optix._errors import OptixError, warn
+from optix._native import recorder
+from optix._record import features, inherited
+from optix._record.options import parse_options
+
+if TYPE_CHECKING:
+    from optix._trace import Trace
+
+
+@dataclass(frozen=True)
+class _Running:
+    run: int | None  # None if the capture could not be written
+    pid: int
+    features: ExitStack
+
+
+def _remove_folder(folder: str, pid: int) -> None:
+    if os.getpid() == pid:
+        shutil.rmtree(folder, ignore_errors=True)
+
+
+def _set_environment(values: dict[str, str | None]) -> None:
+    for key, value in values.items():
+        if value is None:
+            os.environ.pop(key, None)
+        else:
+            os.environ[key] = value
+
+
+class profile:
+    """Records to ``path``, between ``start()`` and ``stop()`` or as a context manager.
+
+    With no path the capture is temporary, and ``trace`` is the way to it. ``on_trace`` is given
+    the finished trace. The other keywords are the flags of ``optix run``.
+    """
+
+    __module__ = "optix"
+
+    def __init__(
+        self,
+        path: str | os.PathLike[str] | None = None,
+        backend: str = "auto",
+        warmup: int = 0,
+        *,
+        activities: Iterable[str] | None = None,
+        on_trace: Callable[[Trace], object] | None = None,
+        schedule: str | Sequence[int] | None = None,
+        listen: bool = False,
+        os_events: bool = True,
+        max_size: int | str | None = None,
+        alert: str | Iterable[str] | None = None,
+        memory: bool = False,
+        sample: bool = False,
+        sample_rate: int | None = None,
+        functions: bool = False,
+        include: str | Iterable[str] | None = None,
+        exclude: str | Iterable[str] | None = None,
+        itt: bool = False,
+        torch: bool = False,
+        modules: bool = False,
+        compile: bool = False,
+    ) -> None:
+        given = dict(locals())
+        for key in ("self", "path", "on_trace"):
+            del given[key]
+        self._options = parse_options(**given)
+        if on_trace is not None and not callable(on_trace):
+            raise OptixError("on_trace must be a function that takes the finished trace")
+        self._asked_path = None if path is None else os.fspath(path)
+        self._path: Path | None = None
+        self._on_trace = on_trace
+        self._lock = threading.RLock()
+        self._running: _Running | None = None
+        self._trace: Trace | None = None
+        self._no_trace = "nothing has been recorded yet; call start() first"
+
+    @property
+    def path(self) -> Path | None:
+        """The capture, once a recording has started."""
+        return self._path
+
+    @property
+    def trace(self) -> Trace:
+        """What was recorded; during the recording, what has been recorded so far."""
+        if self._path is None:
+            raise OptixError(self._no_trace)
+        from optix._trace import load
+
+        if self._running is not None:
+            return load(self._path)
+        if self._trace is None:
+            self._trace = load(self._path)
+        return self._trace
+
+    def start(self) -> Self:
+        """Start recording. A path that cannot be written is a warning, not an error."""
+        with self._lock:
+            if self._running is not None:
+                raise OptixError("this recording is already running; stop it first")
+            settings = features.native_settings(self._options)
+            self._path = self._trace = None
+            try:
+                target = self._target()
+            except OSError as error:
+                return self._go_without(f"cannot make a temporary folder: {error}; give a path")
+            inherited.pause()
+            outcome, message, path, run = recorder.start(os.fsencode(target), settings)
+            if outcome != "done":
+                inherited.resume()
+                if outcome == "refused":
+                    raise OptixError(os.fsdecode(message))
+                return self._go_without(os.fsdecode(message))
+
+            self._path = Path(os.fsdecode(path))
+            environment = features.run_environment(
+                self._options, settings | {"follow": "1"}, self._path, run
+            )
+            stack = ExitStack()
+            stack.callback(_set_environment, {key: os.environ.get(key) for key in environment})
+            self._running = _Running(run, os.getpid(), stack)
+            atexit.register(self.stop)
+            # Features first: a helper process that one starts is no part of the program.
+            stack.enter_context(features.start_features(self._options, self._path))
+            os.environ.update(environment)
+            return self
+
+    def stop(self) -> None:
+        """Finish the capture, and call ``on_trace``."""
+        with self._lock:
+            running, self._running = self._running, None
+            if running is None:
+                raise OptixError("this recording is not running; call start() first")
+            if running.run is None:
+                return
+            features.stop_features(running.features)
+            recorder.stop(running.run)
+            atexit.unregister(self.stop)
+            inherited.resume()
+        # A forked child only closes its own capture; the trace is its parent's to hand on.
+        if self._on_trace is not None and running.pid == os.getpid():
+            self._on_trace(self.trace)
+
+    def __enter__(self) -> Self:
+        return self.start()
+
+    def __exit__(self, *exception: object) -> None:
+        if self._running is not None:
+            self.stop()
+
+    def _target(self) -> str:
+        if self._asked_path is not None:
+            return self._asked_path
+        folder = tempfile.mkdtemp(prefix="optix-")
+        weakref.finalize(self, _remove_folder, folder, os.getpid())
+        return os.path.join(folder, "run.optix")
+
+    def _go_without(self, reason: str) -> Self:
+        self._no_trace = f"nothing is recorded: {reason}"
+        warn(self._no_trace)
+        self._running = _Running(None, os.getpid(), ExitStack())
+        return self
