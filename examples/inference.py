@@ -3,8 +3,12 @@
 optix run examples/inference.py [REQUESTS]
 """
 
+import os
 import sys
 import zlib
+
+# As in most services: matrices this small gain nothing from threads that compete with requests.
+os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
 
 import numpy as np
 

@@ -91,10 +91,29 @@ bool capture::store_full_chunks(std::size_t most) {
         if (header.used != 0 && !file.write_events(header, header.used)) {
             file.count_lost(format::count_events(header, oldest->words()));
         }
+        show_to_tap(*oldest);
+        oldest->tapped_ = 0;
         live_chunk::used(header).store(0);
         oldest->state_.store(live_chunk::state::free, std::memory_order_release);
     }
     return stored != 0;
+}
+
+void capture::show_to_tap(live_chunk& chunk) {
+    const std::uint32_t used = live_chunk::used(chunk.header()).load(std::memory_order_acquire);
+    if (!tap_ || used == chunk.tapped_) return;
+    tap_(chunk.header(), chunk.words(), std::exchange(chunk.tapped_, used), used);
+}
+
+void capture::set_tap(tap_function tap) {
+    const std::lock_guard<std::mutex> lock(store_mutex_);
+    tap_ = std::move(tap);
+}
+
+void capture::poll_tap() {
+    const std::lock_guard<std::mutex> lock(store_mutex_);
+    const std::size_t count = closed_ ? 0 : chunk_count_.load(std::memory_order_acquire);
+    for (std::size_t i = 0; i < count; ++i) show_to_tap(*chunks_[i]);
 }
 
 bool capture::maintain() {

@@ -8,6 +8,7 @@
 #include <array>
 #include <atomic>
 #include <cstdint>
+#include <functional>
 #include <memory>
 #include <mutex>
 
@@ -38,6 +39,7 @@ private:
 
     std::atomic<state> state_{state::owned};
     platform::mapping memory_;
+    std::uint32_t tapped_ = 0;  // words that the tap has seen
 };
 
 class capture {
@@ -52,6 +54,14 @@ public:
 
     // The recorder thread's round. Returns whether any chunk had filled.
     bool maintain();
+    // Shows a live reader each word once: `tap(header, words, from, to)` gets a chunk's new words,
+    // at poll_tap() or just before the chunk is reused. It runs under a lock, on whichever thread
+    // that is, so it must only copy or count, and record nothing. An empty one removes it.
+    using tap_function = std::function<void(const format::chunk_header&, const format::word*,
+                                            std::uint32_t from, std::uint32_t to)>;
+    void set_tap(tap_function tap);
+    void poll_tap();
+
     // Stores what the threads have written so far. What they write later is left out.
     void close(bool run_over);
 
@@ -61,6 +71,7 @@ private:
     live_chunk* take_free() noexcept;
     live_chunk* grow();
     bool store_full_chunks(std::size_t most);
+    void show_to_tap(live_chunk& chunk);
 
     std::array<std::unique_ptr<live_chunk>, max_chunks> chunks_;
     std::atomic<std::size_t> chunk_count_{0};
@@ -68,6 +79,7 @@ private:
     std::atomic<std::int64_t> grow_again_ns_{0};
     std::mutex grow_mutex_;
     std::mutex store_mutex_;
+    tap_function tap_;     // under store_mutex_
     bool closed_ = false;  // written under both mutexes
 };
 

@@ -104,7 +104,7 @@ class Counters(Table):
 
 @dataclass(frozen=True, eq=False)
 class Steps(Table):
-    """Iterations, from ``optix.step()``: each runs from the previous call, or the start, to its own.
+    """Iterations, from ``optix.step()``: each runs from the call before, or the start.
 
     They are not spans. A foreign trace keeps its ``ProfilerStep#N`` slices as spans instead.
     """

@@ -53,7 +53,7 @@ class Process:
     name: str = ""
     host: str = ""
     rank: int | None = None
-    # JSON values by key: a capture's notes, or a Kineto file's deviceProperties and distributedInfo.
+    # JSON values by key: a capture's notes, or Kineto's deviceProperties and distributedInfo.
     notes: Mapping[str, Any] = field(default_factory=dict)
 
 
