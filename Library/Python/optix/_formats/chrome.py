@@ -189,8 +189,8 @@ def _place_untimed_work(spans: Spans, kinds: Bytes) -> int:
 
 def _shift(times: list[Int64s], base: int) -> None:
     """Kineto's times count from a base; from the epoch, those of different files line up."""
-    latest = max((int(column.max()) for column in times if len(column)), default=0)
-    if 0 < base < 2**62 - max(latest, 0):
+    times = [column for column in times if len(column)]
+    if base and all(abs(base + int(t)) < 2**62 for c in times for t in (c.min(), c.max())):
         for column in times:
             column += base
 

@@ -10,8 +10,9 @@ from typing import Annotated, Any
 import msgspec
 from msgspec import Raw, field
 
-INT64 = range(-(2**63), 2**63)
-Count = Annotated[int, msgspec.Meta(ge=0, le=2**63 - 1)]
+_INT64 = range(-(2**63), 2**63)
+Int64 = Annotated[int, msgspec.Meta(ge=_INT64[0], le=_INT64[-1])]
+Count = Annotated[int, msgspec.Meta(ge=0, le=_INT64[-1])]
 
 # By the names of PyTorch's scalar types.
 _ELEMENT_BYTES = {
@@ -25,15 +26,27 @@ _ELEMENT_BYTES = {
 
 
 class Details(msgspec.Struct, gc=False):
-    """What is needed of the arguments of device work, its launch, or a collective."""
+    """The arguments that optix acts on: Kineto's, then XLA's, then those of its own export."""
 
-    correlation: Count | None = None
+    correlation: Int64 | None = None
     device: Count | None = None
     bytes: Count | None = None
     collective: str | None = field(default=None, name="Collective name")
     elements_in: Count | None = field(default=None, name="In msg nelems")
     elements_out: Count | None = field(default=None, name="Out msg nelems")
     dtype: str | None = None
+
+    correlation_id: Count | None = None
+    memcpy_details: str | None = None
+    memset_details: str | None = None
+
+    open: bool = field(default=False, name="optix.open")
+    warmup: bool = field(default=False, name="optix.warmup")
+    overlaps: bool = field(default=False, name="optix.async")
+    task: Annotated[int, msgspec.Meta(ge=0, le=2**31 - 1)] = field(default=0, name="optix.task")
+    kind: Annotated[int, msgspec.Meta(ge=0, le=255)] = field(default=0, name="optix.kind")
+    tid: Int64 | None = field(default=None, name="optix.tid")
+    step: Int64 | None = field(default=None, name="optix.step")
 
     def size(self) -> int | None:
         """The bytes moved; for a collective, the larger of its input and its output."""
@@ -48,12 +61,11 @@ _decode_members = msgspec.json.Decoder(dict[str, Raw]).decode
 
 def details_of(arguments: Sequence[Raw]) -> list[Details]:
     try:
-        found = _decode_details(b"".join((b"[", b",".join(arguments), b"]")))
+        return _decode_details(
+            b"".join((b"[", b",".join([args or b"{}" for args in arguments]), b"]"))
+        )
     except msgspec.DecodeError:
-        found = []
-    if len(found) == len(arguments):
-        return found
-    return list(map(_usable_details, arguments))
+        return list(map(_usable_details, arguments))
 
 
 def _usable_details(args: Raw) -> Details:
@@ -105,7 +117,7 @@ def integer(value: object) -> int | None:
             return None
     elif isinstance(value, float) and value.is_integer():
         value = int(value)
-    return value if type(value) is int and value in INT64 else None
+    return value if type(value) is int and value in _INT64 else None
 
 
 def flow_id(value: object) -> int:

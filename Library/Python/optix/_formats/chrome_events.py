@@ -3,9 +3,8 @@
 from __future__ import annotations
 
 import math
-import re
 from collections import Counter
-from dataclasses import dataclass
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
@@ -13,17 +12,16 @@ import numpy as np
 from optix._formats import chrome_args
 from optix._formats.building import Growing, GrowingArguments, Numbering
 from optix._formats.chrome_args import integer, members_of, value_of
+from optix._formats.chrome_cells import Cells, DetailReader, times_of
 from optix._formats.chrome_json import Event, Identifier
 from optix._formats.chrome_pairs import Edges, Rows
-from optix._formats.chrome_sites import Detail, Role, SiteTable
+from optix._formats.chrome_sites import Role, SiteTable
 from optix._formats.chrome_stream import Batch
 from optix._formats.chrome_tracks import Lanes
 from optix._model.columns import (
-    Bytes,
     Counters,
     Flows,
     Int32s,
-    Int64s,
     Marks,
     SpanFlag,
     Spans,
@@ -31,36 +29,10 @@ from optix._model.columns import (
     Stalls,
     Steps,
 )
-from optix._model.data import Kind, Label
+from optix._model.data import Label
 from optix._native import scanner
 
 _EMPTY = Event()
-_XLA_BYTES = re.compile(r"(?:size|num_bytes):(\d{1,18})")
-
-
-@dataclass(frozen=True)
-class _Cells:
-    """One batch as columns."""
-
-    events: list[Event]
-    role: Bytes
-    time: Int64s
-    duration: Int64s
-    label: Int32s
-    lane: Int32s
-    flags: Bytes
-    task: Int32s
-    correlation: Int64s
-    args: dict[int, bytes]  # by row, those that are not stored as the file has them
-
-    def picked(self, rows: Rows) -> list[Event]:
-        if len(rows) == len(self.events):
-            return self.events
-        return list(map(self.events.__getitem__, rows.tolist()))
-
-
-def _times(events: list[Event], key: str) -> Int64s:
-    return np.frombuffer(scanner.nanoseconds(events, key), np.int64).copy()
 
 
 class Collector:
@@ -85,35 +57,23 @@ class Collector:
         self.negative_durations = 0
         self._keep_arguments = keep_arguments
         self._sites = SiteTable(self.labels, self.lanes)
+        self._details = DetailReader(self.labels, self.lanes, keep_arguments)
 
     def add(self, batch: Batch) -> None:
-        events, size = batch.events, len(batch.events)
-        sites = self._sites.of(events)
-        cells = _Cells(
-            events,
-            sites.role,
-            _times(events, "ts"),
-            _times(events, "dur"),
-            sites.label,
-            sites.lane,
-            np.zeros(size, np.uint8),
-            np.zeros(size, np.int32),
-            np.zeros(size, np.int64),
-            {},
-        )
+        sites = self._sites.of(batch.events)
+        cells = Cells(batch.events, sites)
         cells.role[(cells.time == scanner.NO_TIME) & (cells.role < Role.METADATA)] = Role.UNTIMED
         self._settle_durations(cells)
-        if sites.detail.any():
-            self._read_details(cells, sites.detail)
-        for row in batch.marked:
-            if cells.role[row] < Role.METADATA:
-                self._read_rare_keys(cells, row)
+        marked = np.array(batch.marked, np.intp)
+        self._details.read(cells, sites.detail, marked)
+        self._add_bound_flows(cells, marked[cells.role[marked] <= Role.ASYNC_BEGIN])
         self._add_spans(cells)
         handlers = {
             Role.MARK: self._add_marks,
             Role.COUNTER: self._add_counters,
             Role.FLOW: self._add_flows,
             Role.STALL: self._add_stalls,
+            Role.STEP: self._add_steps,
             Role.METADATA: self._add_metadata,
             Role.UNKNOWN: self._count_unknown,
             Role.UNTIMED: self._count_untimed,
@@ -122,7 +82,7 @@ class Collector:
             if role in handlers:
                 handlers[role](cells, np.flatnonzero(cells.role == role))
 
-    def _settle_durations(self, cells: _Cells) -> None:
+    def _settle_durations(self, cells: Cells) -> None:
         complete = (cells.role == Role.COMPLETE) | (cells.role == Role.STALL)
         cells.duration[~complete] = 0
         cells.flags[(cells.role == Role.BEGIN) | (cells.role == Role.ASYNC_BEGIN)] = SpanFlag.OPEN
@@ -136,76 +96,11 @@ class Collector:
                 self.negative_durations += 1
             elif bytes(event.dur) in (b"", b"null"):
                 self.without_duration += 1
-                cells.duration[row] = max(0, _times([event], "tdur")[0])
+                cells.duration[row] = max(0, times_of([event], "tdur")[0])
             else:
                 cells.role[row] = Role.UNTIMED
 
-    def _read_details(self, cells: _Cells, detail: Bytes) -> None:
-        rows = np.flatnonzero(detail)
-        events = cells.picked(rows)
-        found = chrome_args.details_of([event.args for event in events])
-        cells.correlation[rows] = [details.correlation or 0 for details in found]
-        for index in np.flatnonzero(detail[rows] == Detail.ALL).tolist():
-            event, details = events[index], found[index]
-            if details.device is not None and event.pid != details.device:
-                cells.lane[rows[index]] = self.lanes.number(event.pid, event.tid, details.device)
-            if details.bytes is not None or details.collective is not None:
-                self._keep_size(cells, int(rows[index]), details.size(), details.collective)
-
-    def _keep_size(self, cells: _Cells, row: int, size: int | None, collective: str | None) -> None:
-        """Reports need these two, so they are kept even when other arguments are not."""
-        kept: dict[str, Any] = members_of(cells.events[row].args) if self._keep_arguments else {}
-        if size is not None:
-            kept["bytes"] = size
-        if collective is not None:
-            kept["Collective name"] = collective
-        cells.args[row] = chrome_args.encoded(kept)
-
-    def _read_rare_keys(self, cells: _Cells, row: int) -> None:
-        event = cells.events[row]
-        if event.bind_id is not None and (event.flow_in or event.flow_out):
-            self.flows.add(
-                1,
-                time=cells.time[row],
-                label=cells.label[row],
-                track=cells.lane[row],
-                id=chrome_args.flow_id(event.bind_id),
-                phase=ord("s" if not event.flow_in else "t" if event.flow_out else "f"),
-            )
-        members = members_of(event.args)
-        if "correlation_id" in members:  # XLA's
-            cells.correlation[row] = integer(value_of(members["correlation_id"])) or 0
-            moved = members.get("memcpy_details") or members.get("memset_details")
-            if size := _XLA_BYTES.search(str(value_of(moved))):
-                self._keep_size(cells, row, int(size[1]), None)
-        if own := [key for key in members if key.startswith("optix.")]:
-            self._read_own_keys(cells, row, {key: value_of(members.pop(key)) for key in own})
-            if self._keep_arguments:
-                cells.args[row] = chrome_args.encoded(members)
-
-    def _read_own_keys(self, cells: _Cells, row: int, own: dict[str, Any]) -> None:
-        """What optix's export adds to say things that the format has no words for."""
-        event = cells.events[row]
-        if (tid := integer(own.get("optix.tid"))) is not None:
-            cells.lane[row] = self.lanes.moved(cells.lane[row], tid)
-        for flag in SpanFlag:
-            if own.get(f"optix.{flag.name}".lower()) is True:
-                cells.flags[row] |= np.uint8(flag)
-        cells.task[row] = (integer(own.get("optix.task")) or 0) & 0x7FFFFFFF
-        if (kind := integer(own.get("optix.kind"))) is not None and kind in range(len(Kind)):
-            cells.label[row] = self.labels[Label(event.name or "", event.cat or "", Kind(kind))]
-        number = integer(own.get("optix.step"))
-        if number is not None and cells.role[row] == Role.COMPLETE:
-            cells.role[row] = Role.IGNORED
-            self.steps.add(
-                1,
-                start=cells.time[row],
-                duration=cells.duration[row],
-                number=number,
-                track=cells.lane[row],
-            )
-
-    def _store_arguments(self, cells: _Cells, rows: Rows) -> Int32s:
+    def _store_arguments(self, cells: Cells, rows: Rows) -> Int32s:
         if self._keep_arguments:
             events, special = cells.events, cells.args
             return self.arguments.add(
@@ -219,7 +114,7 @@ class Collector:
             indices[kept] = self.arguments.add([cells.args[row] for row in kept.tolist()])
         return indices[rows]
 
-    def _add_spans(self, cells: _Cells) -> None:
+    def _add_spans(self, cells: Cells) -> None:
         rows = np.flatnonzero(cells.role <= Role.ASYNC_BEGIN)
         span = np.full(len(cells.events), -1, np.int32)
         span[rows] = np.arange(len(rows)) + len(self.spans)
@@ -256,7 +151,7 @@ class Collector:
             groups.append(self.async_groups[operation, event.pid, event.name])
         return groups
 
-    def _add_marks(self, cells: _Cells, rows: Rows) -> None:
+    def _add_marks(self, cells: Cells, rows: Rows) -> None:
         self.marks.add(
             len(rows),
             time=cells.time[rows],
@@ -265,7 +160,7 @@ class Collector:
             args=self._store_arguments(cells, rows),
         )
 
-    def _add_counters(self, cells: _Cells, rows: Rows) -> None:
+    def _add_counters(self, cells: Cells, rows: Rows) -> None:
         """An event has a value for each of its series."""
         sources, labels, values = [], [], []
         for row, event in zip(rows.tolist(), cells.picked(rows), strict=True):
@@ -285,18 +180,39 @@ class Collector:
             value=values,
         )
 
-    def _add_flows(self, cells: _Cells, rows: Rows) -> None:
+    def _add_flows(self, cells: Cells, rows: Rows) -> None:
         events = cells.picked(rows)
+        self._add_points(cells, rows, map(_id, events), (event.ph or "t" for event in events))
+
+    def _add_bound_flows(self, cells: Cells, rows: Rows) -> None:
+        """The newer form of a flow, where the slices themselves carry its id."""
+        rows = rows[np.array([event.bind_id is not None for event in cells.picked(rows)], bool)]
+        if events := cells.picked(rows):
+            phases = (("t" if e.flow_out else "f") if e.flow_in else "s" for e in events)
+            self._add_points(cells, rows, (event.bind_id for event in events), phases)
+
+    def _add_points(
+        self, cells: Cells, rows: Rows, ids: Iterable[Identifier], phases: Iterable[str]
+    ) -> None:
         self.flows.add(
             len(rows),
             time=cells.time[rows],
             label=cells.label[rows],
             track=cells.lane[rows],
-            id=[chrome_args.flow_id(_id(event)) for event in events],
-            phase=[ord(event.ph or "t") for event in events],
+            id=list(map(chrome_args.flow_id, ids)),
+            phase=list(map(ord, phases)),
         )
 
-    def _add_stalls(self, cells: _Cells, rows: Rows) -> None:
+    def _add_steps(self, cells: Cells, rows: Rows) -> None:
+        self.steps.add(
+            len(rows),
+            start=cells.time[rows],
+            duration=cells.duration[rows],
+            number=cells.step[rows],
+            track=cells.lane[rows],
+        )
+
+    def _add_stalls(self, cells: Cells, rows: Rows) -> None:
         found = [members_of(event.args) for event in cells.picked(rows)]
         causes = [integer(value_of(members.get("cause"))) for members in found]
         known = [index for index, cause in enumerate(causes) if cause in range(len(Stall))]
@@ -310,17 +226,17 @@ class Collector:
             detail=[integer(value_of(found[index].get("detail"))) or 0 for index in known],
         )
 
-    def _add_metadata(self, cells: _Cells, rows: Rows) -> None:
+    def _add_metadata(self, cells: Cells, rows: Rows) -> None:
         for event in cells.picked(rows):
             args = {key: value_of(text) for key, text in members_of(event.args).items()}
             self.lanes.describe(event.name, event.pid, event.tid, args)
 
-    def _count_unknown(self, cells: _Cells, rows: Rows) -> None:
+    def _count_unknown(self, cells: Cells, rows: Rows) -> None:
         # Many writers end their array with {}, to be spared the last comma.
         events = [event for event in cells.picked(rows) if event != _EMPTY]
         self.unknown_phases.update(event.ph or "" for event in events)
 
-    def _count_untimed(self, _: _Cells, rows: Rows) -> None:
+    def _count_untimed(self, _: Cells, rows: Rows) -> None:
         self.untimed += len(rows)
 
 

@@ -32,10 +32,11 @@ class Role(enum.IntEnum):
     COUNTER = 6
     FLOW = 7
     STALL = 8
-    METADATA = 9
-    IGNORED = 10
-    UNKNOWN = 11
-    UNTIMED = 12
+    STEP = 9
+    METADATA = 10  # from here on, an event has no place on the timeline
+    IGNORED = 11
+    UNKNOWN = 12
+    UNTIMED = 13
 
 
 class Detail(enum.IntEnum):
@@ -83,6 +84,7 @@ def kind_of(category: str) -> Kind:
 @dataclass(frozen=True, eq=False)
 class Sites(Table):
     role: Bytes = _column(np.uint8)
+    kind: Bytes = _column(np.uint8)
     detail: Bytes = _column(np.uint8)
     label: Int32s = _column(np.int32)
     lane: Int32s = _column(np.int32)
@@ -99,11 +101,11 @@ class SiteTable:
         """A row for each event."""
         numbers, new = self._numbers.number(events)
         if new:
-            role, detail, label, lane = zip(*map(self._describe, new), strict=True)
-            self._sites.add(len(new), role=role, detail=detail, label=label, lane=lane)
+            role, kind, detail, label, lane = zip(*map(self._describe, new), strict=True)
+            self._sites.add(len(new), role=role, kind=kind, detail=detail, label=label, lane=lane)
         return self._sites.view().take(np.frombuffer(numbers, np.int64))
 
-    def _describe(self, event: Event) -> tuple[Role, Detail, int, int]:
+    def _describe(self, event: Event) -> tuple[Role, Kind, Detail, int, int]:
         category, name = event.cat or "", event.name or ""
         role = _ROLES.get(event.ph or "", Role.UNKNOWN)
         if role == Role.FLOW and (category, name) in _LAUNCH_ARROWS:
@@ -117,4 +119,4 @@ class SiteTable:
         named = role <= Role.ASYNC_BEGIN or role in (Role.MARK, Role.FLOW)
         label = self._labels[Label(name, category, kind)] if named else 0
         lane = self._lanes.number(event.pid, event.tid) if role < Role.METADATA else 0
-        return role, detail, label, lane
+        return role, kind, detail, label, lane

@@ -25,6 +25,7 @@ Id = int | str
 FIRST_MADE_UP_ID = 1 << 30  # above any real pid, and within the 32 bits that viewers keep
 
 _STREAM = re.compile(r"stream #?(\d{1,18})\b", re.IGNORECASE)
+_EXTRA_LANE = re.compile(r"( steps| stalls)?( \+\d+)?$")
 _XLA_DEVICE = re.compile(r"/device:[GTX]PU:(\d{1,9})")
 # Where Kineto puts what belongs to no thread. 0 is for threads that began before the profiler.
 _KINETO_PSEUDO_PIDS = ("Spans", "Traces", "", -1, 0)
@@ -50,13 +51,28 @@ class Lanes:
         self.process_names: dict[Id, str] = {}
         self.thread_names: dict[tuple[Id, Id], str] = {}
         self.exported: dict[Id, Mapping[str, Any]] = {}  # what optix's own export says of a pid
+        self._extra_lanes: dict[tuple[Id, Id], Id] = {}
         self._numbers: Numbering[Lane] = Numbering(self.all.append)
 
-    def number(self, pid: Identifier, tid: Identifier, device: int | None = None) -> int:
-        return self._numbers[Lane(_normal(pid), _normal(tid), device)]
+    def number(self, pid: Identifier, tid: Identifier) -> int:
+        return self._numbers[Lane(_normal(pid), _normal(tid), None)]
+
+    def on_device(self, lane: int, device: int) -> int:
+        pid, tid, _ = self.all[lane]
+        return self._numbers[Lane(pid, tid, device)]
 
     def moved(self, lane: int, tid: int) -> int:
-        return self._numbers[self.all[lane]._replace(tid=tid)]
+        """The thread that one of an export's extra lanes belongs to."""
+        pid, extra, device = self.all[lane]
+        self._extra_lanes.setdefault((pid, tid), extra)
+        return self._numbers[Lane(pid, tid, device)]
+
+    def name(self, lane: Lane) -> str:
+        if name := self.thread_names.get((lane.pid, lane.tid)):
+            return name
+        if (extra := self._extra_lanes.get((lane.pid, lane.tid))) is not None:
+            return _EXTRA_LANE.sub("", self.thread_names.get((lane.pid, extra), ""))
+        return lane.tid if isinstance(lane.tid, str) else ""
 
     def describe(
         self, what: str | None, pid: Identifier, tid: Identifier, args: Mapping[str, Any]
@@ -79,7 +95,7 @@ def classify_xla(lanes: Lanes, spans: Spans, labels: Numbering[Label]) -> None:
     on_device = [lanes.xla_device(lane.pid) is not None for lane in lanes.all]
     if not any(on_device):
         return
-    names = [lanes.thread_names.get((lane.pid, lane.tid), "") for lane in lanes.all]
+    names = [lanes.name(lane) for lane in lanes.all]
     with_streams = {
         lane.pid for lane, name in zip(lanes.all, names, strict=True) if _STREAM.match(name)
     }
@@ -202,22 +218,20 @@ class _Places:
     def _track(self, pid: Id, lane: Lane, tid: int, device: int | None) -> int:
         key = (self._process_numbers[pid], tid, device)
         if key not in self._track_numbers:
-            name = self._lanes.thread_names.get((lane.pid, lane.tid))
-            name = name or (lane.tid if isinstance(lane.tid, str) else "")
             self._track_numbers[key] = len(self.tracks)
-            self.tracks.append(Track(key[0], tid, name, device))
+            self.tracks.append(Track(key[0], tid, self._lanes.name(lane), device))
         return self._track_numbers[key]
 
     def _add_process(self, pid: Id) -> None:
         name = self._lanes.process_names.get(pid) or (pid if isinstance(pid, str) else "")
         process = replace(self._about, pid=self._number(pid), name=name)
         if exported := self._lanes.exported.get(pid):
-            real, notes = integer(exported.get("pid")), exported.get("notes")
+            real = integer(exported.get("pid"))
             process = Process(
                 process.pid if real is None else real,
                 str(exported.get("name", name)),
                 str(exported.get("host") or ""),
                 integer(exported.get("rank")),
-                notes if isinstance(notes, dict) else {},
+                process.notes,
             )
         self.processes.append(process)
