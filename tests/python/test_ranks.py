@@ -166,6 +166,42 @@ def test_a_script_with_no_main_guard_can_load_a_folder(python, tmp_path):
     assert result.stdout.split() == ["once", "36"]
 
 
+RANKS_OF_ONE_RUN = """
+import multiprocessing, os, time
+import optix
+
+def train(barrier):
+    barrier.wait()  # however long each took to start
+    for _ in range(3):
+        with optix.span("load"):
+            time.sleep(0.2 if os.environ["RANK"] == "1" else 0)
+        with optix.span("barrier"):
+            barrier.wait()
+        optix.step()
+
+if __name__ == "__main__":
+    context = multiprocessing.get_context("spawn")
+    barrier = context.Barrier(2)
+    with optix.profile("job/run.optix", backend="none"):
+        workers = [context.Process(target=train, args=[barrier]) for _ in range(2)]
+        for rank, worker in enumerate(workers):
+            os.environ["RANK"] = str(rank)
+            worker.start()
+        for worker in workers:
+            worker.join()
+"""
+
+
+def test_the_ranks_of_one_recorded_run_are_a_job_by_its_file_or_its_folder(python, tmp_path):
+    (tmp_path / "job").mkdir()
+    python(RANKS_OF_ONE_RUN)
+    for path in ("job/run.optix", "job"):
+        summary = optix.load(tmp_path / path).summary()
+        assert (summary.spans, summary.warnings) == (12, ())
+        assert [(rank.rank, rank.step.count) for rank in summary.ranks] == [(0, 3), (1, 3)]
+        assert (summary.straggler.rank, summary.straggler.name) == (1, "load")
+
+
 SCHEDULER = """
 import asyncio, distributed
 async def serve():

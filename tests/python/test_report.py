@@ -214,3 +214,17 @@ def test_a_reader_that_leaves_is_not_an_error(tmp_path, flags):
     result = subprocess.run(command, stdout=writing, stderr=subprocess.PIPE, check=False)
     os.close(writing)
     assert (result.returncode, result.stderr) == (0, b"")
+
+
+def test_warm_up_is_counted_and_left_out(python, tmp_path):
+    python("""
+        import optix
+        with optix.profile("run.optix", backend="none", warmup=2):
+            for step in range(5):
+                with optix.span("cold" if step < 2 else "warm"):
+                    pass
+                optix.step()
+    """)
+    summary = optix.load(tmp_path / "run.optix").summary()
+    assert (summary.spans, summary.warmup, summary.step.count) == (5, 2, 3)
+    assert [(row.name, row.calls) for row in summary.names] == [("warm", 3)]

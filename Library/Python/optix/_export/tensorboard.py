@@ -12,14 +12,13 @@ from typing import Any
 
 import numpy as np
 
+from optix._export import chrome
 from optix._model.columns import Table
 from optix._model.data import TraceData
 
 
 def write(data: TraceData, folder: Path) -> list[Path]:
     """Write ``<host>_<pid>.<time>.pt.trace.json``. Those tools want a file for each rank."""
-    from optix._export import chrome
-
     paths = []
     for part in _by_rank(data):
         process = part.processes[0] if part.processes else None

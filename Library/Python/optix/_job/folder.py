@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import importlib.util
 import re
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
@@ -11,6 +10,7 @@ from pathlib import Path
 from optix._analysis.selection import EVERYTHING, Selection
 from optix._analysis.summary import Summary
 from optix._errors import OptixError
+from optix._formats.capture import is_part_of_run
 from optix._job import cluster, local, tasks
 from optix._job.tasks import Failure, T, Task
 from optix._job.totals import add_up
@@ -80,15 +80,9 @@ def _levels(path: Path) -> Iterator[Sequence[Path]]:
         entries = [entry for folder in folders for entry in _listing(folder, must=folder == path)]
         # A dangling link stays in, so that the rank it stands for is reported.
         files = [entry for entry in entries if entry.is_file() or not entry.exists()]
-        if files := [file for file in files if not _is_part_of_run(file)]:
+        if files := [file for file in files if not is_part_of_run(file)]:
             yield files
         folders = [entry for entry in entries if entry.is_dir() and not entry.is_symlink()]
-
-
-def _is_part_of_run(path: Path) -> bool:
-    if importlib.util.find_spec("optix._formats.capture") is None:
-        return False
-    return bool(importlib.import_module("optix._formats.capture").is_part_of_run(path))
 
 
 def _listing(folder: Path, *, must: bool) -> list[Path]:
