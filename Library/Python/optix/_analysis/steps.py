@@ -6,9 +6,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from optix._analysis.groups import percentile, sum_by
+from optix._analysis.groups import percentile, rows_by, sum_by
 from optix._analysis.spans import STEP_NAME, counted, on_device
-from optix._model.columns import Int64s, Steps
+from optix._model.columns import Int64s, SpanFlag, Steps
 from optix._model.data import TraceData
 
 _MOST_ROWS = 128
@@ -34,13 +34,30 @@ class StepTimes:
 
 def find_steps(data: TraceData) -> Steps:
     if len(data.steps):
-        return data.steps
+        return _past_warmup(data)
     matches = (None if on_device(x) else STEP_NAME.fullmatch(x.name) for x in data.labels)
     numbers = np.array([int(match[1]) if match else -1 for match in matches], np.int64)
     if not (numbers >= 0).any():
         return Steps()
     spans = data.spans.take(np.flatnonzero((numbers >= 0)[data.spans.label] & counted(data)))
     return Steps(spans.start, spans.duration, numbers[spans.label], spans.track)
+
+
+def _past_warmup(data: TraceData) -> Steps:
+    """The steps in which no warm-up span of their process starts."""
+    steps, spans = data.steps, data.spans
+    cold = np.flatnonzero(spans.flags & np.uint8(SpanFlag.WARMUP))
+    if not len(cold):
+        return steps
+    process = np.array([track.process for track in data.tracks], np.int32)
+    cold_by_process = rows_by(process[spans.track[cold]])
+    keep = np.ones(len(steps), np.bool_)
+    for index, rows in rows_by(process[steps.track]).items():
+        if index in cold_by_process:
+            starts = np.sort(spans.start[cold[cold_by_process[index]]])
+            begin, end = steps.start[rows], steps.start[rows] + steps.duration[rows]
+            keep[rows] = np.searchsorted(starts, begin) == np.searchsorted(starts, end)
+    return steps.take(keep)
 
 
 def step_times(duration: Int64s) -> StepTimes | None:
