@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
-import importlib.util
+import importlib
 import re
 from pathlib import Path
 
@@ -48,8 +48,6 @@ def load_file(path: Path, *, arguments: bool = True, progress: Progress | None =
 def _read(source: Source) -> TraceData:
     if source.head:
         for name in FORMATS:
-            if importlib.util.find_spec(f"optix._formats.{name}") is None:
-                continue
             reader = importlib.import_module(f"optix._formats.{name}")
             if reader.recognises(source):
                 data: TraceData = reader.read(source)
