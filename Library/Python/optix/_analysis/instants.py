@@ -9,7 +9,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from optix._analysis.groups import rows_by
+from optix._analysis.groups import Mask, rows_by
 from optix._model.data import TraceData
 
 
@@ -30,8 +30,10 @@ class CounterRow:
     max: float
 
 
-def summarize_marks(data: TraceData) -> tuple[MarkRow, ...]:
-    labels, counts = np.unique(data.marks.label, return_counts=True)
+def summarize_marks(data: TraceData, wanted: Mask | None) -> tuple[MarkRow, ...]:
+    """A row for each name. ``wanted`` picks labels, and None picks all."""
+    every = data.marks.label
+    labels, counts = np.unique(every if wanted is None else every[wanted[every]], return_counts=True)
     names = (data.labels[label].name for label in labels.tolist())
     return merge_marks(map(MarkRow, names, counts.tolist()))
 
@@ -43,11 +45,13 @@ def merge_marks(rows: Iterable[MarkRow]) -> tuple[MarkRow, ...]:
     return tuple(MarkRow(*item) for item in counts.most_common())
 
 
-def summarize_counters(data: TraceData) -> tuple[CounterRow, ...]:
-    finite = np.isfinite(data.counters.value)
-    values = data.counters.value[finite]
+def summarize_counters(data: TraceData, wanted: Mask | None) -> tuple[CounterRow, ...]:
+    kept = np.isfinite(data.counters.value)
+    if wanted is not None:
+        kept &= wanted[data.counters.label]
+    values = data.counters.value[kept]
     rows = []
-    for label, positions in rows_by(data.counters.label[finite]).items():
+    for label, positions in rows_by(data.counters.label[kept]).items():
         mine = values[positions]
         low, high = float(mine.min()), float(mine.max())
         mean = min(max(float((mine / len(mine)).sum()), low), high)

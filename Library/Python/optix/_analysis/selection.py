@@ -87,11 +87,17 @@ EVERYTHING = Selection()
 
 
 def _cut(table: _Intervals, low: int, high: int) -> _Intervals:
-    reaches = (table.start + table.duration > low) | (table.start >= low)
-    rows = np.flatnonzero(reaches & (table.start < high))
-    # Cutting can give a parent and its child the same ends. Then the earlier row is the parent.
-    table = table.take(rows[np.lexsort((-table.duration[rows], table.start[rows]))])
-    start = np.maximum(table.start, low)
-    return replace(
-        table, start=start, duration=np.minimum(table.start + table.duration, high) - start
-    )
+    start, end = table.start, table.start + table.duration
+    inside = (start >= low) & (start < high) & (end <= high)
+    crossing = np.flatnonzero((start < high) & (end > low) & ~inside)
+    del end
+    # Cutting can give a parent and its child the same ends, and then the earlier row is the parent.
+    crossing = crossing[np.lexsort((-table.duration[crossing], start[crossing]))]
+    rows = np.concatenate([crossing, np.flatnonzero(inside)])
+    # Columns of zeros cost no memory as long as they are not copied.
+    used = {name: values[rows] for name, values in table.columns().items() if values.any()}
+    cut = table.of(**{"start": np.zeros(len(rows), np.int64), **used})
+    first = np.maximum(start[crossing], low)
+    last = np.minimum(start[crossing] + table.duration[crossing], high)
+    cut.start[: len(crossing)], cut.duration[: len(crossing)] = first, last - first
+    return cut

@@ -94,7 +94,6 @@ def summarize_part(data: TraceData, selection: Selection, *, by_rank: bool) -> P
     ranks = rank_parts(data, own, launches, steps) if by_rank else ()
     names = tabulate_names(data, keep, own, launches)
     del own
-    shown = data if wanted is None else replace(selection, start_ns=None, end_ns=None).cut(data)
     summary = Summary(
         spans=closed,
         open=still_open,
@@ -109,8 +108,8 @@ def summarize_part(data: TraceData, selection: Selection, *, by_rank: bool) -> P
         elapsed_ns=last - first,
         warmup=closed - int(np.count_nonzero(keep)),
         step=None if len(ranks) > 1 else step_times(steps.duration),
-        marks=summarize_marks(shown),
-        counters=summarize_counters(shown),
+        marks=summarize_marks(data, wanted),
+        counters=summarize_counters(data, wanted),
     )
     return Part(summary, names, ranks)
 

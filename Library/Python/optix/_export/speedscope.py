@@ -4,14 +4,16 @@ from __future__ import annotations
 
 import heapq
 import json
-from collections.abc import Iterator
+from array import array
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from optix._analysis.groups import rows_by
+from optix._analysis.groups import blocks, rows_by
 from optix._errors import OptixError
 from optix._export.text_file import writing_text
 from optix._model.columns import Int64s
@@ -39,13 +41,14 @@ def write(data: TraceData, path: Path) -> None:
     }
     with writing_text(path) as file:
         file.write(f'{json.dumps(head)[:-1]}, "profiles": [')
-        for index, profile in enumerate(_profiles(data)):
+        for index, pieces in enumerate(_profiles(data)):
             file.write(",\n" if index else "\n")
-            file.write(profile)
+            file.writelines(pieces)
         file.write("\n]}\n")
 
 
-def _profiles(data: TraceData) -> Iterator[str]:
+def _profiles(data: TraceData) -> Iterator[Iterable[str]]:
+    """Each profile's JSON, in pieces."""
     spans = data.spans
     # JavaScript's numbers cannot hold the nanoseconds of a date.
     origin = int(spans.start.min()) if len(spans) else 0
@@ -55,12 +58,12 @@ def _profiles(data: TraceData) -> Iterator[str]:
             name = _title(data, track) + (f" (lane {number})" if number > 1 else "")
             head = {"type": "evented", "name": name, "unit": "nanoseconds"}
             head_text = json.dumps({**head, "startValue": 0, "endValue": end})
-            yield f'{head_text[:-1]}, "events": [{",".join(lane.events)}]}}'
+            yield chain([f'{head_text[:-1]}, "events": ['], lane.text(), ["]}"])
     for track, rows in rows_by(data.samples.track).items():
         stacks = data.samples.stack[rows].tolist()
         paths = {stack: _outermost_first(data, stack) for stack in set(stacks)}
         weights = data.samples.weight[rows].tolist()
-        yield json.dumps(
+        text = json.dumps(
             {
                 "type": "sampled",
                 "name": f"{_title(data, track)} (samples)",
@@ -72,27 +75,39 @@ def _profiles(data: TraceData) -> Iterator[str]:
             },
             separators=(",", ":"),
         )
+        yield [text]
 
 
 @dataclass
 class _Lane:
     """Opening and closing events that nest strictly, as speedscope demands."""
 
-    events: list[str] = field(default_factory=list)
+    # A time, then the frame that opens or the complement of the one that closes, and so on.
+    events: array[int] = field(default_factory=lambda: array("q"))
     open: list[tuple[int, int]] = field(default_factory=list)  # end and frame, outermost first
 
     def close_until(self, time: float) -> None:
         while self.open and self.open[-1][0] <= time:
             end, frame = self.open.pop()
-            self.events.append(f'{{"type":"C","frame":{frame},"at":{end}}}')
+            self.events.extend((end, ~frame))
 
     def place(self, start: int, end: int, frame: int, *, inside: bool) -> bool:
         self.close_until(start)
         if self.open and not (inside and end <= self.open[-1][0]):
             return False
         self.open.append((end, frame))
-        self.events.append(f'{{"type":"O","frame":{frame},"at":{start}}}')
+        self.events.extend((start, frame))
         return True
+
+    def text(self) -> Iterator[str]:
+        for block in blocks(len(self.events)):
+            numbers = iter(self.events[block])
+            yield "," * bool(block.start) + ",".join(
+                f'{{"type":"O","frame":{frame},"at":{at}}}'
+                if frame >= 0
+                else f'{{"type":"C","frame":{~frame},"at":{at}}}'
+                for at, frame in zip(numbers, numbers, strict=True)
+            )
 
 
 def _lanes(data: TraceData, rows: Int64s, origin: int) -> list[_Lane]:
@@ -102,12 +117,12 @@ def _lanes(data: TraceData, rows: Int64s, origin: int) -> list[_Lane]:
     starts = spans.start[rows] - origin
     columns = rows, data.parents[rows], starts, starts + spans.duration[rows], spans.label[rows]
     lanes: list[_Lane] = []
-    lane_of: dict[int, int] = {}
+    lane_of: dict[int, int] = {}  # the spans that are not on the first lane
     free: list[int] = []
     busy: list[tuple[int, int]] = []  # when each lane's outermost span ends
-    for row, parent, start, end, frame in zip(*(c.tolist() for c in columns), strict=True):
-        lane = lane_of.get(parent, -1)
-        if lane < 0 or not lanes[lane].place(start, end, frame, inside=True):
+    for row, parent, start, end, frame in zip(*map(memoryview, columns), strict=True):
+        lane = lane_of.get(parent, 0)
+        if parent < 0 or not lanes or not lanes[lane].place(start, end, frame, inside=True):
             while busy and busy[0][0] <= start:
                 heapq.heappush(free, heapq.heappop(busy)[1])
             lane = heapq.heappop(free) if free else len(lanes)
@@ -115,7 +130,8 @@ def _lanes(data: TraceData, rows: Int64s, origin: int) -> list[_Lane]:
                 lanes.append(_Lane())
             lanes[lane].place(start, end, frame, inside=False)
             heapq.heappush(busy, (end, lane))
-        lane_of[row] = lane
+        if lane:
+            lane_of[row] = lane
     for each in lanes:
         each.close_until(float("inf"))
     return lanes
