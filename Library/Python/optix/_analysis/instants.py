@@ -33,7 +33,9 @@ class CounterRow:
 def summarize_marks(data: TraceData, wanted: Mask | None) -> tuple[MarkRow, ...]:
     """A row for each name. ``wanted`` picks labels, and None picks all."""
     every = data.marks.label
-    labels, counts = np.unique(every if wanted is None else every[wanted[every]], return_counts=True)
+    labels, counts = np.unique(
+        every if wanted is None else every[wanted[every]], return_counts=True
+    )
     names = (data.labels[label].name for label in labels.tolist())
     return merge_marks(map(MarkRow, names, counts.tolist()))
 

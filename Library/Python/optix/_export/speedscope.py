@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from optix._analysis.groups import blocks, rows_by
 from optix._errors import OptixError
@@ -115,12 +116,13 @@ def _lanes(data: TraceData, rows: Int64s, origin: int) -> list[_Lane]:
     spans = data.spans
     rows = rows[np.lexsort((-spans.duration[rows], spans.start[rows]))]
     starts = spans.start[rows] - origin
-    columns = rows, data.parents[rows], starts, starts + spans.duration[rows], spans.label[rows]
+    ends = starts + spans.duration[rows]
+    columns: list[NDArray[Any]] = [rows, data.parents[rows], starts, ends, spans.label[rows]]
     lanes: list[_Lane] = []
     lane_of: dict[int, int] = {}  # the spans that are not on the first lane
     free: list[int] = []
     busy: list[tuple[int, int]] = []  # when each lane's outermost span ends
-    for row, parent, start, end, frame in zip(*map(memoryview, columns), strict=True):
+    for row, parent, start, end, frame in zip(*(column.data for column in columns), strict=True):
         lane = lane_of.get(parent, 0)
         if parent < 0 or not lanes or not lanes[lane].place(start, end, frame, inside=True):
             while busy and busy[0][0] <= start:

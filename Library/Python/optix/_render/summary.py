@@ -37,8 +37,8 @@ def print_summary(summary: Summary, console: Console) -> None:
     print_devices(summary.devices, summary.start_ns, console)
     print_ranks(summary.ranks, summary.straggler, console)
     _print_instants(summary, console)
-    print_compilation(summary.compile, console)
     print_samples(summary.samples, console)
+    print_compilation(summary.compile, console)
     if summary.findings:
         print_heading(console, "Findings")
         for finding in summary.findings:
