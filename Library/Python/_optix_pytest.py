@@ -28,16 +28,19 @@ def pytest_configure(config: pytest.Config) -> None:
 class _Recorder:
     def __init__(self, path: Path) -> None:
         self._path = path
+        self._written: Path | None = None
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_sessionstart(self, session: pytest.Session) -> None:
         import optix
 
+        if hasattr(session.config, "workerinput"):
+            return  # a pytest-xdist worker joined its controller's recording on that import
         try:
-            recording = optix.profile(self._path)
-            recording.start()
+            recording = optix.profile(self._path).start()
         except optix.OptixError as error:
             raise pytest.UsageError(f"--optix: {error}") from error
+        self._written = recording.path
         session.config.add_cleanup(recording.stop)
 
     @pytest.hookimpl(hookwrapper=True)
@@ -48,4 +51,5 @@ class _Recorder:
             yield
 
     def pytest_terminal_summary(self, terminalreporter: pytest.TerminalReporter) -> None:
-        terminalreporter.write_sep("-", f"optix capture: {self._path}")
+        if self._written is not None:
+            terminalreporter.write_sep("-", f"optix capture: {self._written}")

@@ -13,10 +13,11 @@ from typing import Literal
 
 import numpy as np
 
+from optix._analysis.groups import rows_by, union
 from optix._analysis.samples import summarize_samples
 from optix._analysis.spans import DEVICE_WORK, STEP_NAME, counted, extent
 from optix._analysis.student import critical_t
-from optix._model.columns import Floats, Int64s, SpanFlag
+from optix._model.columns import Floats, Int64s, SpanFlag, Spans, Stall, Steps
 from optix._model.data import TraceData
 
 CONFIDENCE = 0.99
@@ -24,7 +25,7 @@ TOTAL = "(total)"  # the name of a compiler report as a whole
 _BLOCKS = 16
 _MIN_CALLS = 5
 # Noise that one recording cannot show, because it shifts a whole run.
-_RUN_NOISE = math.log(1.02)
+_RUN_NOISE = math.log(1.04)
 _CALL_NOISE_NS = 50
 # The allowance for a name that was measured too rarely to show its own noise.
 _SINGLE_NOISE = math.log(1.10)
@@ -93,10 +94,11 @@ class _Entry:
     calls: int | None
     slack: float  # what one stall could add to the total
     blocks: Floats | None = None  # log mean durations of consecutive calls
+    preempted: float = 0  # the part of a typical call that the OS gave to others
 
     @cached_property
     def measure(self) -> Measure:
-        value = self.total if self.blocks is None else round(math.exp(_trimmed(self.blocks)[0]), 3)
+        value = self.total if self.blocks is None else _typical(self.blocks)
         return Measure(value if self.total else 0, self.total, self.calls)
 
 
@@ -156,8 +158,9 @@ def _span_entries(data: TraceData) -> Iterator[tuple[_Key, _Entry]]:
     first, last = extent(data)
     stall = _stall(last - first)
     if len(steps):
-        durations = steps.duration[np.argsort(steps.start, kind="stable")]
-        yield ("step", "step", ""), _timed(durations, stall)
+        order = np.argsort(steps.start, kind="stable")
+        lost = _preempted(data, steps)
+        yield ("step", "step", ""), _timed(steps.duration[order], lost[order], stall)
     rows = np.flatnonzero(counted(data))
     if not len(rows):
         return
@@ -172,11 +175,31 @@ def _span_entries(data: TraceData) -> Iterator[tuple[_Key, _Entry]]:
         for number, label in zip(by_label, data.labels, strict=True)
         if label.kind in DEVICE_WORK
     }
-    durations = spans.duration[rows[np.lexsort((starts, names))]]
-    groups = np.split(durations, np.cumsum(np.bincount(names, minlength=len(numbers)))[:-1])
-    for key, group in zip(numbers, groups, strict=True):
+    rows = rows[np.lexsort((starts, names))]
+    groups = np.split(rows, np.cumsum(np.bincount(names, minlength=len(numbers)))[:-1])
+    lost = _preempted(data, spans)
+    for (key, number), group in zip(numbers.items(), groups, strict=True):
         if len(group):
-            yield key, _timed(group, _DEVICE_STALL_NS if numbers[key] in on_device else stall)
+            slack = _DEVICE_STALL_NS if number in on_device else stall
+            yield key, _timed(spans.duration[group], lost[group], slack)
+
+
+def _preempted(data: TraceData, table: Spans | Steps) -> Int64s:
+    """For each row, the time that its thread spent waiting for a core."""
+    lost = np.zeros(len(table), np.int64)
+    stalls = data.stalls.take(data.stalls.cause == Stall.PREEMPTED)
+    rows_of = rows_by(table.track) if len(stalls) else {}
+    for track, picked in rows_by(stalls.track).items():
+        if (rows := rows_of.get(track)) is None:
+            continue
+        starts, ends = union(stalls.start[picked], stalls.duration[picked])
+        # The running total at each stall's two ends. Times are made small, for float64's sake.
+        edges = np.column_stack((starts, ends)).ravel() - starts[0]
+        so_far = np.repeat(np.r_[0, np.cumsum(ends - starts)], 2)[1:-1]
+        begin = table.start[rows] - starts[0]
+        end = begin + table.duration[rows]
+        lost[rows] = np.interp(end, edges, so_far) - np.interp(begin, edges, so_far)
+    return lost
 
 
 def _unnumbered(name: str) -> str:
@@ -184,13 +207,23 @@ def _unnumbered(name: str) -> str:
     return "ProfilerStep" if STEP_NAME.fullmatch(name) else re.sub(r" at 0x[0-9a-fA-F]+", "", name)
 
 
-def _timed(durations: Int64s, stall: float) -> _Entry:
+def _blocks(durations: Int64s) -> Floats:
     """Neighbouring calls share their noise, so blocks of them are the independent observations."""
-    calls = len(durations)
-    count = min(calls, _BLOCKS)
-    edges = np.arange(count + 1) * calls // count
+    count = min(len(durations), _BLOCKS)
+    edges = np.arange(count + 1) * len(durations) // count
     means = np.add.reduceat(durations, edges[:-1], dtype=np.float64) / np.diff(edges)
-    return _Entry("ns", int(durations.sum()), calls, stall, np.log(np.maximum(means, 1)))
+    blocks: Floats = np.log(np.maximum(means, 1))
+    return blocks
+
+
+def _typical(blocks: Floats) -> float:
+    return round(math.exp(_trimmed(blocks)[0]), 3)
+
+
+def _timed(durations: Int64s, lost: Int64s, stall: float) -> _Entry:
+    blocks = _blocks(durations)
+    preempted = _typical(blocks) - _typical(_blocks(durations - lost)) if lost.any() else 0
+    return _Entry("ns", int(durations.sum()), len(durations), stall, blocks, preempted)
 
 
 def _compile_entries(data: TraceData) -> Iterator[tuple[_Key, _Entry]]:
@@ -262,7 +295,7 @@ def _reach(old: Floats, new: Floats, alpha: float, *, paired: bool) -> float:
         reach = critical_t(alpha, freedom) * math.sqrt(variance) + abs(after - before - change)
     else:
         reach = critical_t(alpha, min(freedom_a, freedom_b)) * math.sqrt(variance_a + variance_b)
-    return reach + _RUN_NOISE + math.log1p(_CALL_NOISE_NS / math.exp(min(before, after)))
+    return math.hypot(reach, _RUN_NOISE) + math.log1p(_CALL_NOISE_NS / math.exp(min(before, after)))
 
 
 def _allowance(
@@ -283,8 +316,10 @@ def _change(key: _Key, old: _Entry, new: _Entry, alpha: float, scatter: _Scatter
     slack, reach, noise = _allowance(old, new, alpha, scatter)
     factor = math.exp(min(reach, 100))
     ratio = after.value / before.value if before.value and after.value else None
-    low = max(after.value - slack, 0) / max(before.value, 1) / factor
-    high = (after.value + slack) / before.value * factor if before.value else None
+    # Preemption may be the machine's doing or the program's own, so the interval covers both.
+    low = max(after.value - new.preempted - slack, 0) / max(before.value, 1) / factor
+    least = before.value - old.preempted
+    high = (after.value + slack) / least * factor if least > 0 else None
     verdict: Verdict = "inconclusive"
     if low > 1:
         verdict = "slower"
