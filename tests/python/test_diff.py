@@ -1,5 +1,6 @@
 """optix diff"""
 
+import dataclasses
 import gzip
 import json
 import re
@@ -9,7 +10,7 @@ import pytest
 
 from optix._analysis.diff import diff
 from optix._cli.main import main
-from optix._model.columns import Samples, SpanFlag, Spans
+from optix._model.columns import Samples, SpanFlag, Spans, Stall, Stalls
 from optix._model.data import Label, TraceData
 from optix._model.profiles import CompileReport, Frame, Pass, Stacks
 
@@ -85,6 +86,16 @@ def test_a_single_call_needs_a_large_change():
         "tiny": "inconclusive",
         "zero": "same",
     }
+
+
+@pytest.mark.parametrize(
+    ("cause", "verdict"), [(Stall.PREEMPTED, "inconclusive"), (Stall.BLOCKED, "slower")]
+)
+def test_time_that_the_os_gave_to_others_is_noise(cause, verdict):
+    before, after = (recording({"a": [ms * MS], "b": [ms * MS] * 20}) for ms in (10, 30))
+    stalls = Stalls.of(start=after.spans.start + MS, duration=[20 * MS] * 21, cause=[cause] * 21)
+    after = dataclasses.replace(after, stalls=stalls)
+    assert verdicts(before, after) == {"a": verdict, "b": verdict}
 
 
 def test_warm_up_and_open_spans_are_left_out():
