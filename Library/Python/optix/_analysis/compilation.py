@@ -17,6 +17,7 @@ _PASS_MANAGERS = ("mlir::PassManager::run", "llvm::legacy::PassManager", "llvm::
 @dataclass(frozen=True, slots=True)
 class StageSummary:
     name: str
+    start_ns: int
     total_ns: int
     unattributed_ns: int
     passes: Sequence[Pass]
@@ -60,6 +61,7 @@ def _summarize_stage(data: TraceData, report: CompileReport, stage: Stage) -> St
         samples = without(data.stacks, samples, _runs_passes)
     return StageSummary(
         stage.name,
+        stage.start_ns,
         stage.total_ns,
         stage.unattributed_ns,
         stage.passes,

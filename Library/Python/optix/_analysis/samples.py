@@ -11,7 +11,7 @@ import numpy as np
 
 from optix._model.columns import Int32s, Int64s, Samples, SpanFlag
 from optix._model.data import TraceData
-from optix._model.profiles import FlatProfile, Frame, Stacks
+from optix._model.profiles import COMPILE_CATEGORY, FlatProfile, Frame, Stacks
 
 _FUNCTIONS_PER_GROUP = 10
 _NATIVE_CALLS = 10
@@ -112,7 +112,7 @@ class _Tally:
     """Sums by function.
 
     A Python function is its name and file. A native one is its name alone, because samplers give
-    for its file now a source file and now a library.
+    for its file now a source file and now a library. Their demanglers also differ in spacing.
     """
 
     def __init__(self) -> None:
@@ -123,7 +123,8 @@ class _Tally:
 
     def add(self, innermost_first: Sequence[Frame], weight: int) -> None:
         frames = {
-            (frame.name, "" if frame.native else frame.file): frame for frame in innermost_first
+            (frame.name.replace(" ", ""), "") if frame.native else (frame.name, frame.file): frame
+            for frame in innermost_first
         }
         if not frames:
             return
@@ -182,9 +183,12 @@ def _span_shares(data: TraceData) -> tuple[SpanShare, ...]:
     for row in np.flatnonzero(innermost >= 0).tolist():
         span, names = innermost[row], []
         while span >= 0:
-            names.append(data.labels[data.spans.label[span]].name)
+            label = data.labels[data.spans.label[span]]
+            if label.category != COMPILE_CATEGORY:  # those have a report of their own
+                names.append(label.name)
             span = data.parents[span]
-        own[names[0]] += int(data.samples.weight[row])
+        if names:
+            own[names[0]] += int(data.samples.weight[row])
         for name in dict.fromkeys(names):
             rows_by_name[name].append(row)
     shares = []

@@ -12,10 +12,10 @@ import msgspec
 import numpy as np
 
 from optix._formats import compiler_log
-from optix._formats.sample_notes import Threads
+from optix._formats.sample_notes import Threads, Whole
 from optix._model.columns import SpanFlag, Spans
 from optix._model.data import Label, TraceData
-from optix._model.profiles import IR, CompileReport, Stage, sum_passes
+from optix._model.profiles import COMPILE_CATEGORY, IR, CompileReport, Stage, sum_passes
 
 # The reports that time whole passes. The others, such as instruction selection's, lie inside them.
 _DISJOINT = ("Execution time report", "Pass execution timing report")
@@ -24,9 +24,9 @@ _DISJOINT = ("Execution time report", "Pass execution timing report")
 class _Event(msgspec.Struct):
     compilation: int
     stage: str | None
-    time: int
+    time: Whole
     kernel: str = ""
-    tid: int = 0
+    tid: Whole = 0
     finished: bool = False
     cached: bool = False
     ir: dict[str, IR] = {}
@@ -54,11 +54,11 @@ class _Stage:
 
 
 def add_compilation(
-    data: TraceData, events: Iterable[bytes], printed: bytes, last_seen_ns: int
+    data: TraceData, pid: int, events: Iterable[bytes], printed: bytes, last_seen_ns: int
 ) -> TraceData:
     """``last_seen_ns`` ends what was still compiling when the process did.
 
-    Raises ValueError or OverflowError if the notes are damaged.
+    Raises ValueError if the notes are damaged.
     """
     compilations = _group(events, last_seen_ns)
     stages = [
@@ -76,11 +76,11 @@ def add_compilation(
                 unattributed_ns=sum(stage.unattributed_ns for stage in summed),
                 passes=sum_passes(row for stage in summed for row in stage.passes),
                 stages=summed,
-                track=threads.track(data.processes[0].pid, first.tid),
+                track=threads.track(pid, first.tid),
                 finished=last.finished,
             )
         )
-    data = replace(data, tracks=threads.tracks, compile=[*kernels, *apart])
+    data = replace(data, tracks=threads.tracks, compile=[*data.compile, *kernels, *apart])
     return _with_spans(data, kernels) if kernels else data
 
 
@@ -124,7 +124,7 @@ def _with_spans(data: TraceData, kernels: Sequence[CompileReport]) -> TraceData:
             (f"stage {stage.name}", stage.start_ns, stage.total_ns) for stage in kernel.stages
         ]
         for name, start, duration in parts:
-            label = Label(name, "compile")
+            label = Label(name, COMPILE_CATEGORY)
             if label not in labels:
                 labels[label] = len(data.labels) + len(added)
                 added.append(label)

@@ -48,9 +48,10 @@ def recognises(source: Source) -> bool:
 
 
 def read(source: Source) -> TraceData:
-    table, *others = _tables(plain_lines(source)) or [None]
-    if table is None:
+    tables = _tables(plain_lines(source))
+    if not tables:
         raise OptixError(f"{source.path} has no row of a profile: save the whole report")
+    table, *others = tables
     warnings = []
     if others:
         warnings.append(f"this is the first of {len(others) + 1} profiles in the file")

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import replace
+from typing import Annotated
 
 import msgspec
 import numpy as np
@@ -14,12 +15,13 @@ from optix._model.data import Process, TraceData, Track
 from optix._model.profiles import Frame, StackBuilder
 
 Period = tuple[int, int, int]  # a thread, a start and an end
+Whole = Annotated[int, msgspec.Meta(ge=0, lt=2**62)]
 
 
-class _Result(msgspec.Struct):
+class Result(msgspec.Struct):
     frames: list[tuple[str, str, int, bool, str]]
-    stacks: list[list[int]]
-    samples: list[tuple[int, int, int, int, int]]  # time, pid, tid, stack, whether it was waiting
+    stacks: list[list[Whole]]
+    samples: list[tuple[Whole, Whole, Whole, Whole, Whole]]  # time, pid, tid, stack, waiting
     warnings: list[str]
 
 
@@ -45,38 +47,44 @@ class Threads:
         return track
 
 
+def decode(content: bytes) -> Result:
+    """Raises ValueError if the content is damaged."""
+    result = msgspec.json.decode(content, type=Result)
+    stacks_fit = all(stack and max(stack) < len(result.frames) for stack in result.stacks)
+    if not stacks_fit or any(row[3] >= len(result.stacks) for row in result.samples):
+        raise ValueError("an index is out of range")
+    return result
+
+
 def add_samples(
-    data: TraceData, result: bytes, watched: Sequence[Period], *, only_watched: bool = False
+    data: TraceData,
+    results: Sequence[Result],
+    watched: Sequence[Period],
+    *,
+    only_watched: bool = False,
 ) -> TraceData:
-    """A thread that waits is left out, except in a ``watched`` period, whose wall time matters.
-
-    Raises ValueError, IndexError or OverflowError if the result is damaged.
-    """
-    decoded = msgspec.json.decode(result, type=_Result)
-    time, pid, tid, stack, waiting = np.array(decoded.samples, np.int64).reshape(-1, 5).T
-    kept = _during(watched, tid, time) | ((waiting == 0) & (not only_watched))
-
-    frames = [Frame(*fields) for fields in decoded.frames]
+    """A thread that waits is left out, except in a ``watched`` period, whose wall time matters."""
     builder, threads = StackBuilder(), Threads(data)
-    nodes = {
-        index: builder.add(frames[frame] for frame in decoded.stacks[index])
-        for index in np.unique(stack[kept]).tolist()
-    }
-    if -1 in nodes.values():
-        raise ValueError("an empty stack")
-    samples = Samples.of(
-        time=time[kept],
-        track=list(map(threads.track, pid[kept].tolist(), tid[kept].tolist())),
-        stack=[nodes[index] for index in stack[kept].tolist()],
-        weight=np.ones(kept.sum(), np.int64),
-    )
+    rows = []
+    for result in results:
+        columns = np.array(result.samples, np.int64).reshape(-1, 5)
+        time, _, tid, _, waiting = columns.T
+        kept = columns[_during(watched, tid, time) | ((waiting == 0) & (not only_watched))]
+        frames = [Frame(*fields) for fields in result.frames]
+        nodes = {
+            stack: builder.add(frames[frame] for frame in result.stacks[stack])
+            for stack in np.unique(kept[:, 3]).tolist()
+        }
+        rows += [(row[0], threads.track(row[1], row[2]), nodes[row[3]]) for row in kept.tolist()]
+    time, track, stack = np.array(sorted(rows), np.int64).reshape(-1, 3).T
+    warnings = dict.fromkeys(warning for result in results for warning in result.warnings)
     return replace(
         data,
         processes=threads.processes,
         tracks=threads.tracks,
-        samples=samples.take(np.argsort(samples.time, kind="stable")),
+        samples=Samples.of(time=time, track=track, stack=stack, weight=np.ones(len(rows))),
         stacks=builder.build(),
-        warnings=[*data.warnings, *decoded.warnings],
+        warnings=[*data.warnings, *warnings],
     )
 
 

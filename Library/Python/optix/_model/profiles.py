@@ -9,6 +9,8 @@ import numpy as np
 
 from optix._model.columns import Int32s
 
+COMPILE_CATEGORY = "compile"  # of the spans that show kernels and their stages on the timeline
+
 
 @dataclass(frozen=True, slots=True)
 class Frame:

@@ -47,7 +47,7 @@ class _Hotspots(_Block):
     Results and exceptions pass through unchanged.
     """
 
-    @overload  # type: ignore[override]
+    @overload
     def __call__(self, target: str | None = None, /) -> _Block: ...
     @overload
     def __call__(self, target: Callable[_P, _R], /) -> Callable[_P, _R]: ...

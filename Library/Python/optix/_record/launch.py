@@ -8,7 +8,7 @@ import signal
 import subprocess
 import sys
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -77,7 +77,14 @@ def launch(command: Sequence[str], output: str, options: Options) -> Finished:
     if path is None:
         warn(f"nothing is recorded: {os.fsdecode(message)}")
     environment = None if path is None else _environment(options, path, run)
-    # Descriptors that we were given, such as a make jobserver's, are the program's too.
-    child = subprocess.Popen(command, env=environment, close_fds=False)
-    with _passing_signals(child):
-        return Finished(child.wait(), path)
+    with ExitStack() as stack:
+        if path is not None and sys.platform != "win32" and (options.sample or options.compile):
+            from optix._record import native_programs
+
+            stack.enter_context(native_programs.watching(command[0], options, path, run))
+            if options.compile:
+                command = native_programs.with_timing(command)
+        # Descriptors that we were given, such as a make jobserver's, are the program's too.
+        child = subprocess.Popen(command, env=environment, close_fds=False)
+        with _passing_signals(child):
+            return Finished(child.wait(), path)

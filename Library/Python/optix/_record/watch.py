@@ -126,7 +126,8 @@ class Watch:
             )
         data = TraceData()
         if sampled:
-            data = sample_notes.add_samples(data, sampled, self._periods, only_watched=True)
+            results = [sample_notes.decode(sampled)]
+            data = sample_notes.add_samples(data, results, self._periods, only_watched=True)
         duration = sum(end - start for _, start, end in self._periods)
         result = find_hotspots(self._title, duration, counted, data, self._why_unsampled)
         print_hotspots(result, make_console(stderr=True))

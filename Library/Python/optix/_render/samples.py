@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Sequence
 from pathlib import PurePath
 
@@ -15,6 +16,13 @@ _ROWS = 15
 _CALLERS = 8
 _NATIVE_ROWS = 6
 _DOMINANT = 0.2  # the share from which a call into native code is opened up
+_LONG_NAME = 60
+_TEMPLATE_ARGUMENTS = re.compile(r"(?<=\w)(?<!operator)<[^<>]*>")
+# Callers that only dispatch, and so say nothing of what ran.
+_PLUMBING = re.compile(
+    r"(?:\w+::)*(?:PassManager|PassModel|function_ref|_Function_handler|\w+PassAdaptor)\b"
+    r"|nanobind::|pybind11::|ffi_call|__libc_start|_start$|\[|.*(?:\$_\d+|lambda.*)::operator\(\)$"
+)
 
 
 def print_samples(result: SampleSummary, console: Console) -> None:
@@ -42,14 +50,18 @@ def print_samples(result: SampleSummary, console: Console) -> None:
 def print_native_calls(calls: Sequence[NativeCall], total: int, console: Console) -> None:
     """Open up each line of Python that spent a large share of ``total`` in native code."""
     for call in calls:
-        if call.samples >= _DOMINANT * total:
-            console.print()
-            site = f"{call.caller} ({PurePath(call.file).name}:{call.line})"
-            print_item(console, f"{percent(call.samples, total)} under {site}", lead="")
-            if call.code:
-                print_item(console, call.code, lead="    ", style="dim")
-            shown = hottest(call.functions, _NATIVE_ROWS, _NATIVE_ROWS)
-            print_functions(console, "native function", shown, total)
+        if call.samples < _DOMINANT * total:
+            continue
+        share, file = percent(call.samples, total), PurePath(call.file).name
+        console.print()
+        if file == "subprocess.py":
+            console.print(f"{share} waiting for another program")
+            continue
+        print_item(console, f"{share} under {call.caller} ({file}:{call.line})", lead="")
+        if call.code:
+            print_item(console, call.code, lead="    ", style="dim")
+        shown = hottest(call.functions, _NATIVE_ROWS, _NATIVE_ROWS)
+        print_functions(console, "native function", shown, total)
 
 
 def hottest(functions: Sequence[FunctionShare], own: int, callers: int) -> list[FunctionShare]:
@@ -60,7 +72,8 @@ def hottest(functions: Sequence[FunctionShare], own: int, callers: int) -> list[
     top = [function for function in functions[:own] if function.self]
     by_total: dict[int, FunctionShare] = {}
     for function in functions[len(top) :]:
-        by_total.setdefault(function.cumulative, function)
+        if not _PLUMBING.match(function.name):
+            by_total.setdefault(function.cumulative, function)
     return top + [by_total[total] for total in sorted(by_total, reverse=True)[:callers]]
 
 
@@ -81,9 +94,13 @@ def percent(part: int, whole: int) -> str:
 
 
 def _label(function: FunctionShare) -> str:
-    if function.native or not function.file:
-        return function.name
-    return f"{function.name} ({PurePath(function.file).name})"
+    if function.file and not function.native:
+        return f"{function.name} ({PurePath(function.file).name})"
+    name, found = function.name[:10_000], 1
+    # A C++ method's own name comes after its class's template arguments, where it would be cut.
+    while found and len(function.name) > _LONG_NAME:
+        name, found = _TEMPLATE_ARGUMENTS.subn("", name)
+    return name
 
 
 def _amount(value: int, unit: str) -> str:

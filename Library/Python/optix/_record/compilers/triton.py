@@ -22,7 +22,8 @@ from optix._record.compilers import ir
 
 Emit = Callable[[dict[str, Any]], None]
 
-_FIRST_STAGE = "source"  # Triton's name for what it makes from the Python code
+_SETUP = "setup"  # options and the cache key, which the first time means hashing all of Triton
+_SOURCE = "source"  # Triton's name for the IR that it makes from the Python code
 _COMPILER = "triton.compiler.compiler"
 
 
@@ -69,7 +70,7 @@ class TritonHooks:
         number = self._threads.compilation = next(self._numbers)
         source = caller.f_locals.get("src")
         kernel = getattr(source, "name", None) or Path(str(source)).stem
-        self._event(number, _FIRST_STAGE, kernel=str(kernel), tid=threading.get_native_id())
+        self._event(number, _SETUP, kernel=str(kernel), tid=threading.get_native_id())
         listener = partial(self._listen, number, theirs)
         # A compilation that fails before its first stage only lets go of its listener.
         weakref.finalize(listener, self._event, number, None)
@@ -91,6 +92,7 @@ class TritonHooks:
         def add_stages(backend: object, stages: dict[str, Any], *args: Any, **keywords: Any) -> Any:
             result = original(backend, stages, *args, **keywords)
             if (number := vars(self._threads).pop("compilation", None)) is not None:
+                self._event(number, _SOURCE)
                 for name, stage in stages.items():
                     stages[name] = partial(self._run_stage, number, name, stage)
             return result

@@ -56,6 +56,10 @@ class Sampler:
         finally:
             self._close()
 
+    def leave(self) -> None:
+        """In a forked child: let go of the parent's sampler."""
+        self._close()
+
     def _expect(self, word: str, timeout: float) -> None:
         answer = self._helper.receive(timeout)
         if answer != word:
@@ -87,7 +91,7 @@ def _allow_tracing() -> None:
 
 
 def _with_remedy(complaint: str) -> str:
-    refused = re.search(r"(?i)permission denied|not permitted|EPERM|EACCES", complaint)
+    refused = re.search(r"(?i)permission denied|not permitted|EPERM|failed to suspend", complaint)
     if not refused or complaint.startswith("perf "):
         return complaint
     return (

@@ -28,7 +28,7 @@ _STACK_BYTES = 32768
 _TIMEOUT_S = 60
 _HEADER = re.compile(r"\s*(\d+)/(\d+)\s+(\d+)\.(\d{9}):")
 _FRAME = re.compile(r"\s+[0-9a-f]+ (.+) \((/.*|\[.*\])\)$")
-_INTERPRETER = "_PyEval_EvalFrameDefault"
+INTERPRETER = "_PyEval_EvalFrameDefault"
 
 
 class Perf:
@@ -194,6 +194,6 @@ def _python(sample: Sample) -> tuple[Frame, ...]:
 def _innermost_native(stack: tuple[Frame, ...]) -> tuple[Frame, ...]:
     """What the interpreter called last, without the interpreter's own frames."""
     for index in range(len(stack) - 1, -1, -1):
-        if stack[index].name.startswith(_INTERPRETER):
+        if stack[index].name.startswith(INTERPRETER):
             return tuple(frame for frame in stack[index:] if frame.file != stack[index].file)
     return stack

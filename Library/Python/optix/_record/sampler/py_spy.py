@@ -48,6 +48,8 @@ class PySpy:
         self._trace, self._log = folder / "trace.json", folder / "py-spy.log"
         self.pauses: list[Pause] = []
         self.failed_share = 0.0
+        # Refused under the same rules as ptrace, but at once and with the reason.
+        open(f"/proc/{pid}/mem", "rb").close()
         flags = ["--native", "--idle", "--threads", "--full-filenames", "--format=chrometrace"]
         # The log goes to a file: a full pipe would block py-spy while it has the program stopped.
         with self._log.open("wb") as log:

@@ -26,7 +26,7 @@ class Sample(NamedTuple):
 
 def unnamed(library: str) -> Frame:
     """Stands for every function of a library that has no symbol."""
-    return Frame(f"[{PurePath(library).name.strip('[]') or 'unknown'}]", library, 0, native=True)
+    return Frame(f"[{PurePath(library).name.strip('[]?') or 'unknown'}]", library, 0, native=True)
 
 
 def encode(samples: Sequence[Sample], warnings: Sequence[str]) -> dict[str, Any]:

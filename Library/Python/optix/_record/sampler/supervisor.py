@@ -51,11 +51,16 @@ def _sample_children(pid: int, rate: int, folder: Path) -> list[Sample]:
     sampler = perf.Perf(pid, rate, folder)
     reply("ready")
     os.read(0, 16)
+    samples = list(sampler.samples())
+    # A Python process samples itself, and its samplers are no part of the program.
+    others = {pid} | {row.pid for row in samples if any(map(_is_python_or_sampler, row.stack))}
     return [
-        sample._replace(stack=_merge_unnamed(sample.stack))
-        for sample in sampler.samples()
-        if sample.pid != pid
+        row._replace(stack=_merge_unnamed(row.stack)) for row in samples if row.pid not in others
     ]
+
+
+def _is_python_or_sampler(frame: Frame) -> bool:
+    return frame.name == perf.INTERPRETER or frame.file.endswith(("/py-spy", "/perf"))
 
 
 def _sample_python(
@@ -68,7 +73,7 @@ def _sample_python(
         reply("ready")
         began, looks = time.time_ns(), 0
         while True:
-            readable = select.select([0, spy], [], [], _LOOK_EVERY_S)[0]
+            readable = select.select([0, spy.fileno()], [], [], _LOOK_EVERY_S)[0]
             if 0 in readable or (readable and not spy.drain()):
                 break
             waits.look()
