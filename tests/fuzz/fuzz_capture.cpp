@@ -27,18 +27,19 @@ word any_word(FuzzedDataProvider& recipe) {
     return first < 208 ? ~word{first % 4U} : recipe.ConsumeIntegral<word>();
 }
 
+void add_text(std::string_view text, std::vector<word>& words) {
+    const std::size_t at = words.size();
+    words.resize(at + format::text_words(text));
+    format::put_text(&words[at], text);
+}
+
 void add_payload(FuzzedDataProvider& recipe, std::vector<word>& words) {
     for (int count = recipe.ConsumeIntegralInRange(0, 9); count > 0; --count) {
         if (recipe.ConsumeIntegral<std::uint8_t>() < 192) {
             words.push_back(any_word(recipe));
-            continue;
+        } else {
+            add_text(recipe.ConsumeRandomLengthString(16), words);
         }
-        const char* const notes[] = {"rank", "warmup", "warning", "host", "1", "deviceProperties"};
-        const std::string text = recipe.ConsumeBool() ? recipe.PickValueInArray(notes)
-                                                      : recipe.ConsumeRandomLengthString(16);
-        const std::size_t at = words.size();
-        words.resize(at + format::text_words(text));
-        format::put_text(&words[at], text);
     }
 }
 
@@ -62,6 +63,10 @@ void add_chunk(FuzzedDataProvider& recipe, std::string& file) {
     const auto type = static_cast<format::chunk_type>(recipe.ConsumeIntegralInRange(0, 5));
     const bool of_events = type == format::chunk_type::events || type == format::chunk_type::live;
     std::vector<word> words;
+    if (type == format::chunk_type::note && recipe.ConsumeBool()) {
+        add_text(recipe.PickValueInArray({"rank", "warmup", "warning", "deviceProperties"}), words);
+        add_text(std::to_string(static_cast<std::int64_t>(any_word(recipe))), words);
+    }
     for (int count = recipe.ConsumeIntegralInRange(0, 24); count > 0; --count) {
         (of_events ? add_record : add_payload)(recipe, words);
     }

@@ -1,7 +1,7 @@
 """The Chrome trace-event format, and what Kineto and XLA make of it."""
 
 import json
-from collections import Counter
+from collections import Counter, defaultdict
 
 import pytest
 from chrome_files import complete, event, load, metadata, rows
@@ -254,3 +254,102 @@ def test_a_trace_of_many_batches_is_read_whole(tmp_path):
     assert rows(trace, "start_ns") == list(range(0, 9_000_000, 1000))
     assert [json.loads(text) for text in set(rows(trace, "args"))] == [lookalike]
     assert not trace.summary().warnings
+
+
+def exported(trace, folder):
+    trace.export(folder / "export.json")
+    return json.loads((folder / "export.json").read_text())["traceEvents"]
+
+
+def test_flows_of_both_forms_reach_an_export(tmp_path):
+    events = [
+        complete("post", 0, 2, bind_id="0xa", flow_out=True),
+        complete("run", 5, 2, bind_id="0xa", flow_in=True, tid=2),
+        event("s", "request", 1, id="first"),
+        event("t", "request", 6, id="first", tid=2),
+        event("f", "request", 7, id="first", tid=2),
+    ]
+    arrows = defaultdict(list)
+    for point in exported(load(tmp_path, events), tmp_path):
+        if point["ph"] in "stf":
+            arrows[point["id"]].append((point["ph"], point["ts"], point["tid"]))
+    assert sorted(arrows.values()) == [
+        [("s", 0, 1), ("f", 5, 2)],
+        [("s", 1, 1), ("t", 6, 2), ("f", 7, 2)],
+    ]
+
+
+def test_an_export_reads_back_with_what_the_format_cannot_say(tmp_path):
+    own = {"optix.task": 2, "optix.warmup": True, "device": "mine"}
+    events = [
+        complete("left", 0, 10, tid=-5),
+        complete("overlapping", 5, 10, tid=-5),
+        complete("in a task", 6, 1, tid=-5, args=own),
+        event("b", "async", 1, id=1, tid=-5),
+        event("e", "async", 2, id=1, tid=-5),
+        event("B", "open", 3, tid=2),
+        complete("fusion", 4, 3, pid=9, tid=13),
+        complete("ProfilerStep#4", 0, 5, args={"optix.step": 4}),
+        metadata("thread_name", "worker", 1, -5),
+        metadata("process_name", "/device:GPU:1", 9),
+        metadata("thread_name", "Stream #13", 9, 13),
+    ]
+    members = {"distributedInfo": {"rank": 2}, "optix": {"lost": 3, "truncated": True}}
+    first = load(tmp_path, events, **members)
+    first.export(tmp_path / "export.json")
+    second = optix.load(tmp_path / "export.json")
+    columns = (
+        "name",
+        "kind",
+        "start_ns",
+        "self_ns",
+        "rank",
+        "pid",
+        "tid",
+        "device",
+        "open",
+        "warmup",
+    )
+    assert sorted(rows(second, *columns)) == sorted(rows(first, *columns))
+    assert ("in a task", "worker", True, '{"device":"mine"}') in rows(
+        second, "name", "thread", "warmup", "args"
+    )
+    assert rows(second, "number", "duration_ns", table="steps") == [(4, 5000)]
+    assert (second.summary().lost, second.summary().truncated) == (3, True)
+
+
+ANYTHING = st.recursive(
+    st.sampled_from(
+        [None, True, 0, 1, -1, 2**63, 1.5, 1e300, "", "7", "stream 7", "0x1", "\ud800"]
+    ),
+    lambda inner: (
+        st.lists(inner, max_size=2)
+        | st.dictionaries(
+            st.sampled_from(["name", "device", "correlation", "bytes", "local", "cause", "rank"])
+            | st.sampled_from(["optix.tid", "optix.kind", "optix.step", "optix.open", "owner"]),
+            inner,
+            max_size=3,
+        )
+    ),
+    max_leaves=4,
+)
+ODD_EVENTS = st.fixed_dictionaries(
+    {"ph": st.sampled_from("XXXBEbeiCsMO"), "ts": st.integers(-9, 9)},
+    optional={
+        "cat": st.sampled_from(["kernel", "gpu_memcpy", "cuda_runtime", "optix.stall", 5]),
+        "name": st.sampled_from(["f", "process_name", "optix.process", None]),
+        **dict.fromkeys(["pid", "tid", "dur", "args", "id", "id2", "bind_id"], ANYTHING),
+    },
+)
+
+
+@seeded
+@given(st.lists(ODD_EVENTS, max_size=6), ANYTHING)
+def test_values_of_any_type_give_a_trace_that_exports(tmp_path_factory, events, member):
+    folder = tmp_path_factory.mktemp("odd")
+    members = dict.fromkeys(["distributedInfo", "deviceProperties", "optix"], member)
+    trace = load(folder, [complete("sound", 0, 1), *events], schemaVersion=1, **members)
+    assert "sound" in [row.name for row in trace.summary().names]
+    assert all(isinstance(json.loads(args or "{}"), dict) for args in rows(trace, "args"))
+    assert min(rows(trace, "duration_ns")) >= 0
+    assert "sound" in [each["name"] for each in exported(trace, folder)]
