@@ -55,9 +55,9 @@ def cpp_spans(folder: Path, spans: int, rounds: int) -> None:
 
     def ns(program: Path, kind: str, threads: int) -> float:
         command = [program, kind, str(threads), str(spans // threads), capture]
-        # Left alone, Tracy's client would listen on every interface.
-        environment = os.environ | {"TRACY_ONLY_LOCALHOST": "1"}
-        return float(subprocess.check_output(command, env=environment))
+        # Tracy's client listens and broadcasts, so it gets a network with nothing in it.
+        alone = ["unshare", "--user", "--net"] if program == tracy else []
+        return float(subprocess.check_output([*alone, *command]))
 
     for threads in (1, 2):
         cases = {kind: partial(ns, program, kind, threads) for kind in ("floor", "recording")}
@@ -169,8 +169,13 @@ def python_spans(folder: Path, spans: int, rounds: int) -> None:
 def example_overhead(folder: Path, pairs: int) -> None:
     """The example as it is, against the same source with its probes taken out."""
     source = (HERE.parent / "examples" / "inference.py").read_text()
-    lines = [line for line in source.splitlines() if "@optix" not in line and "optix.step" not in line]
-    bare = [line.partition("with optix.")[0] + "if True:" if "with optix." in line else line for line in lines]
+    lines = [
+        line for line in source.splitlines() if "@optix" not in line and "optix.step" not in line
+    ]
+    bare = [
+        line.partition("with optix.")[0] + "if True:" if "with optix." in line else line
+        for line in lines
+    ]
     (folder / "bare.py").write_text("\n".join(bare))
     probed = runpy.run_path(str(HERE.parent / "examples" / "inference.py"))
     plain = runpy.run_path(str(folder / "bare.py"))
@@ -199,7 +204,9 @@ def example_overhead(folder: Path, pairs: int) -> None:
 
 def import_time(rounds: int) -> None:
     def ms(module: str) -> float:
-        code = f"import time; t = time.perf_counter(); import {module}; print(time.perf_counter() - t)"
+        code = (
+            f"import time; t = time.perf_counter(); import {module}; print(time.perf_counter() - t)"
+        )
         return 1000 * float(subprocess.check_output([sys.executable, "-c", code]))
 
     modules = [name for name in ("optix", "viztracer") if importlib.util.find_spec(name)]

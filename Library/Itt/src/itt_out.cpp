@@ -74,6 +74,8 @@ void begin(std::string_view text, std::uint32_t name) noexcept {
 
 void end() noexcept { __itt_task_end(domain); }
 
+bool takes_overlapped() noexcept { return __itt_task_begin_overlapped_ptr != nullptr; }
+
 void begin_overlapped(std::string_view text, std::uint32_t name, std::uint64_t id) noexcept {
     __itt_task_begin_overlapped(domain, __itt_id_make(domain, id), __itt_null,
                                 handle_of(text, name));
@@ -106,6 +108,7 @@ bool built() noexcept { return false; }
 bool attached() noexcept { return false; }
 void begin(std::string_view, std::uint32_t) noexcept {}
 void end() noexcept {}
+bool takes_overlapped() noexcept { return false; }
 void begin_overlapped(std::string_view, std::uint32_t, std::uint64_t) noexcept {}
 void end_overlapped(std::uint64_t) noexcept {}
 void mark(std::string_view, std::uint32_t) noexcept {}

@@ -18,6 +18,7 @@ XSIGMA_API bool attached() noexcept;
 // `name` is the text's number from intern(), or 0.
 XSIGMA_API void begin(std::string_view text, std::uint32_t name) noexcept;
 XSIGMA_API void end() noexcept;
+bool takes_overlapped() noexcept;
 void begin_overlapped(std::string_view text, std::uint32_t name, std::uint64_t id) noexcept;
 void end_overlapped(std::uint64_t id) noexcept;
 XSIGMA_API void mark(std::string_view text, std::uint32_t name) noexcept;

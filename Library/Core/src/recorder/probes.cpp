@@ -43,7 +43,7 @@ XSIGMA_NOINLINE token begin_generally(const label& what, std::uint32_t name,
     }
     if ((wanted & to_itt) != 0 && itt::attached()) {
         // ITT's plain tasks form a stack, which the spans of interleaved asyncio tasks do not.
-        if (log->in_task()) {
+        if (log->in_task() && itt::takes_overlapped()) {
             static std::atomic<token> count{0};
             if (result == 0) result = not_recorded | ++count;
             itt::begin_overlapped(what.name, name, result);

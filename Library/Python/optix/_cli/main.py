@@ -25,6 +25,9 @@ COMMANDS = {
     "cmake-dir": "print the folder of the XSigma CMake package",
 }
 
+# These run none of the user's code, so their environment is ours to tune.
+_READ_ONLY = ("report", "explain", "export", "view", "diff")
+
 
 class _Parser(argparse.ArgumentParser):
     def error(self, message: str) -> NoReturn:
@@ -62,6 +65,8 @@ def _fail(message: str) -> int:
 
 def main(argv: Sequence[str] | None = None) -> int:
     argv = sys.argv[1:] if argv is None else argv
+    if argv and argv[0] in _READ_ONLY:
+        os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # starting its threads delays NumPy
     try:
         args = build_parser(argv[:1]).parse_args(argv)
         status: int = args.run(args)

@@ -1,0 +1,141 @@
+// Seeded properties of the decoder and the lanes of the Chrome writer.
+#include <xsigma/profiler.h>
+
+#include <cstring>
+#include <map>
+#include <random>
+
+#include "check.h"
+#include "format/words.h"
+#include "reader/chrome_writer.h"
+#include "recorder/recorder.h"
+
+using namespace check;
+using namespace xsigma::detail;
+
+namespace {
+
+constexpr int span_count = 12'000;
+
+trace_data decode_bytes(const std::string& bytes) {
+    return decode(
+        {{"memory", [&](std::uint64_t offset, void* data, std::size_t count) -> std::size_t {
+              return offset < bytes.size() ? bytes.copy(static_cast<char*>(data), count, offset)
+                                           : 0;
+          }}});
+}
+
+// Spans that end in any order, each with its own number.
+void random_program() {
+    std::mt19937 random(1);
+    std::vector<token> open;
+    for (int begun = 0; begun < span_count || !open.empty();) {
+        if (begun < span_count && (open.empty() || random() % 2 == 0)) {
+            open.push_back(begin_named("s" + std::to_string(random() % 5), {{"i", begun++}}));
+        } else {
+            std::swap(open[random() % open.size()], open.back());
+            end_span(open.back());
+            open.pop_back();
+        }
+    }
+}
+
+// Each closed span's start and duration, by its arguments.
+std::map<std::string, std::pair<std::int64_t, std::int64_t>> closed_spans(const trace_data& data) {
+    std::map<std::string, std::pair<std::int64_t, std::int64_t>> found;
+    for (std::size_t row = 0; row < data.spans.size(); ++row) {
+        if (data.spans.flags[row] == 0) {
+            found[arguments(data, data.spans.args[row])] = {data.spans.start[row],
+                                                            data.spans.duration[row]};
+        }
+    }
+    return found;
+}
+
+template <typename Map>
+bool is_subset(const Map& part, const Map& whole) {
+    return std::includes(whole.begin(), whole.end(), part.begin(), part.end());
+}
+
+void a_cut_gives_more_right_spans_the_later_it_comes(const std::string& bytes) {
+    const auto whole = closed_spans(decode_bytes(bytes));
+    CHECK(whole.size() == span_count);
+    std::size_t before = 0;
+    for (std::size_t size = 8; size < bytes.size(); size += size < 4096 ? 211 : 30'011) {
+        const auto data = decode_bytes(bytes.substr(0, size));
+        const auto part = closed_spans(data);
+        CHECK(data.truncated && !data.warnings.empty());
+        CHECK(is_subset(part, whole) && part.size() >= before);
+        before = part.size();
+    }
+    CHECK(before > span_count * 9 / 10);
+}
+
+void damage_is_reported_and_never_gives_a_wrong_span(const std::string& bytes) {
+    const auto whole = closed_spans(decode_bytes(bytes));
+    std::mt19937 random(2);
+    for (int round = 0; round < 30; ++round) {
+        std::string damaged = bytes;
+        const std::size_t at =
+            sizeof(format::file_header) + random() % (bytes.size() - sizeof(format::file_header));
+        if (round % 3 == 0) {
+            damaged.erase(at, 1 + random() % 100);
+        } else {
+            damaged[at] = static_cast<char>(damaged[at] ^ (1 + random() % 255));
+        }
+        const auto data = decode_bytes(damaged);
+        const auto part = closed_spans(data);
+        CHECK(data.truncated && is_subset(part, whole) && part.size() > span_count * 2 / 3);
+        write_chrome(data, [](std::string_view) {});
+    }
+}
+
+void a_later_kind_of_chunk_is_skipped(std::string bytes) {
+    const format::word payload = 7;
+    auto header = format::make_header(static_cast<format::chunk_type>(99),
+                                      sizeof(format::chunk_header) + 8, 1);
+    header.checksum = format::checksum(header, &payload);
+    bytes.insert(sizeof(format::file_header), reinterpret_cast<const char*>(&payload),
+                 sizeof payload);
+    bytes.insert(sizeof(format::file_header), reinterpret_cast<const char*>(&header),
+                 sizeof header);
+    const auto data = decode_bytes(bytes);
+    CHECK(closed_spans(data).size() == span_count && data.warnings.empty());
+}
+
+// Reads the X events back, and replays them on a stack for each tid.
+void spans_nest_on_every_exported_lane(const std::string& bytes) {
+    std::string json;
+    write_chrome(decode_bytes(bytes), [&](std::string_view piece) { json += piece; });
+    std::map<long long, std::vector<long long>> ends;
+    std::istringstream lines(json);
+    int slices = 0;
+    for (std::string line; std::getline(lines, line);) {
+        if (!contains(line, R"("ph":"X")")) continue;
+        const auto number = [&](const char* key) {
+            std::string digits = line.substr(line.find(key) + std::strlen(key));
+            digits.resize(digits.find(','));
+            digits.erase(std::remove(digits.begin(), digits.end(), '.'), digits.end());
+            return std::stoll(digits);
+        };
+        const long long start = number("\"ts\":");
+        const long long end = start + number("\"dur\":");
+        auto& open = ends[number("\"tid\":")];
+        while (!open.empty() && open.back() <= start) open.pop_back();
+        CHECK(open.empty() || end <= open.back());
+        open.push_back(end);
+        ++slices;
+    }
+    CHECK(slices == span_count && ends.size() > 1);
+}
+
+}  // namespace
+
+int main() {
+    record(random_program, "random.optix");
+    const std::string bytes = read_file("random.optix");
+    a_cut_gives_more_right_spans_the_later_it_comes(bytes);
+    damage_is_reported_and_never_gives_a_wrong_span(bytes);
+    a_later_kind_of_chunk_is_skipped(bytes);
+    spans_nest_on_every_exported_lane(bytes);
+}

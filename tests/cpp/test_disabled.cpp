@@ -1,0 +1,14 @@
+#define XSIGMA_DISABLE_PROFILING
+#include <xsigma/profiler.h>
+
+#include "check.h"
+
+int main() {
+    int evaluated = 0;
+    const auto data = check::record([&] {
+        XSIGMA_PROFILE_FUNCTION();
+        XSIGMA_PROFILE_SCOPE("gone", {{"n", ++evaluated}});
+        evaluated += 0;
+    });
+    CHECK(data.spans.size() == 0 && evaluated == 0);
+}

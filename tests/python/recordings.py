@@ -1,0 +1,43 @@
+"""Helpers for tests of recording: they look at a capture through its export."""
+
+import json
+import os
+import subprocess
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+import optix
+
+REPOSITORY = Path(__file__).parents[2]
+
+
+def exported(source):
+    """The events of a trace, or of a capture's path."""
+    trace = source if isinstance(source, optix.Trace) else optix.load(source)
+    with TemporaryDirectory() as folder:
+        trace.export(Path(folder, "trace.json"))
+        text = Path(folder, "trace.json").read_text(encoding="utf-8")
+    return json.loads(text, parse_constant=int)["traceEvents"]
+
+
+def slices(source, name):
+    return [event for event in exported(source) if (event["ph"], event["name"]) == ("X", name)]
+
+
+def names(source):
+    """A summary's rows by name."""
+    trace = source if isinstance(source, optix.Trace) else optix.load(source)
+    return {row.name: row for row in trace.summary().names}
+
+
+def calls(source):
+    return {name: row.calls for name, row in names(source).items()}
+
+
+def build_cpp(source, program):
+    """Compile against the installed package."""
+    package = next(Path(entry) for entry in optix.__path__ if Path(entry, "lib").is_dir())
+    paths = [f"-I{package}/include", f"-L{package}/lib", f"-Wl,-rpath,{package}/lib"]
+    command = [os.environ.get("CXX", "c++"), "-std=c++17", "-pthread", "-x", "c++", "-"]
+    subprocess.run([*command, "-o", program, *paths, "-lxsigma"], input=source.encode(), check=True)
+    return program
