@@ -159,3 +159,14 @@ def test_a_refusal_says_how_to_permit_sampling_and_the_program_runs(python):
     assert result.stdout == "1\n"
     assert "ptrace_scope=1" in result.stderr
     assert "SYS_PTRACE" in result.stderr
+
+
+def test_the_default_rate_falls_where_samples_are_dear(cli, program, tmp_path):
+    source = """
+        threading.stack_size(1 << 18)
+        for _ in range(60):
+            threading.Thread(target=time.sleep, args=(99,), daemon=True).start()
+        spin(7.5)
+    """
+    assert "the sample rate fell" in cli("run", "--sample", program(source)).stderr
+    assert next(iter(functions(tmp_path / "run.optix"))) == "spin"

@@ -21,7 +21,8 @@ Whole = Annotated[int, msgspec.Meta(ge=0, lt=2**62)]
 class Result(msgspec.Struct):
     frames: list[tuple[str, str, int, bool, str]]
     stacks: list[list[Whole]]
-    samples: list[tuple[Whole, Whole, Whole, Whole, Whole]]  # time, pid, tid, stack, waiting
+    # time, pid, tid, stack, whether it was waiting, weight
+    samples: list[tuple[Whole, Whole, Whole, Whole, Whole, Whole]]
     warnings: list[str]
 
 
@@ -67,22 +68,25 @@ def add_samples(
     builder, threads = StackBuilder(), Threads(data)
     rows = []
     for result in results:
-        columns = np.array(result.samples, np.int64).reshape(-1, 5)
-        time, _, tid, _, waiting = columns.T
+        columns = np.array(result.samples, np.int64).reshape(-1, 6)
+        time, _, tid, _, waiting, _ = columns.T
         kept = columns[_during(watched, tid, time) | ((waiting == 0) & (not only_watched))]
         frames = [Frame(*fields) for fields in result.frames]
         nodes = {
             stack: builder.add(frames[frame] for frame in result.stacks[stack])
             for stack in np.unique(kept[:, 3]).tolist()
         }
-        rows += [(row[0], threads.track(row[1], row[2]), nodes[row[3]]) for row in kept.tolist()]
-    time, track, stack = np.array(sorted(rows), np.int64).reshape(-1, 3).T
+        rows += [
+            (at, threads.track(pid, thread), nodes[stack], weight)
+            for at, pid, thread, stack, _, weight in kept.tolist()
+        ]
+    time, track, stack, weight = np.array(sorted(rows), np.int64).reshape(-1, 4).T
     warnings = dict.fromkeys(warning for result in results for warning in result.warnings)
     return replace(
         data,
         processes=threads.processes,
         tracks=threads.tracks,
-        samples=Samples.of(time=time, track=track, stack=stack, weight=np.ones(len(rows))),
+        samples=Samples.of(time=time, track=track, stack=stack, weight=weight),
         stacks=builder.build(),
         warnings=[*data.warnings, *warnings],
     )

@@ -14,7 +14,8 @@ from optix._record.sampler.client import Sampler
 from optix._record.side_files import PerProcess
 
 # py-spy stops the program for a millisecond or two a sample, so the rate sets the overhead.
-DEFAULT_RATE = 20
+# The default is a power of two so that the sampler can halve it.
+DEFAULT_RATE = 16
 # A compilation is not production, and a kernel can be over in a second.
 COMPILE_RATE = 50
 HIGHEST_RATE = 1000
@@ -27,8 +28,9 @@ def sample_rate(options: Options) -> int:
 
 @contextmanager
 def record(options: Options, path: Path) -> Iterator[None]:
+    adapts = not options.sample_rate and not options.compile
     try:
-        sampler = PerProcess(partial(Sampler, sample_rate(options)), path, SAMPLES)
+        sampler = PerProcess(partial(Sampler, sample_rate(options), adapts=adapts), path, SAMPLES)
     except OptixError as error:
         raise OptixError(f"no stacks are sampled: {error}") from error
     try:

@@ -21,15 +21,18 @@ _tracers: list[int] = []  # Yama allows one at a time, and hotspots can be used 
 class Sampler:
     """Samples this process or, with ``children``, the native programs that it starts.
 
+    One that ``adapts`` lowers its rate where that would cost the program over 5% of its time.
     The samples are in ``result`` after ``stop``, or soon after this process dies.
     """
 
-    def __init__(self, rate: int, result: Path, *, children: bool = False) -> None:
+    def __init__(
+        self, rate: int, result: Path, *, adapts: bool = False, children: bool = False
+    ) -> None:
         if sys.platform != "linux":
             raise OptixError("sampling needs Linux")
         from optix._record.helper import Helper
 
-        arguments = os.getpid(), rate, "" if children else _find_py_spy()
+        arguments = os.getpid(), rate, adapts, "" if children else _find_py_spy()
         self._tracer = 0
         try:
             self._helper = Helper("optix._record.sampler.supervisor", arguments, result)

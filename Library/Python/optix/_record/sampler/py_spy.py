@@ -15,7 +15,9 @@ from bisect import bisect_right
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from datetime import datetime
+from itertools import takewhile
 from pathlib import Path
+from statistics import median
 from typing import Any
 
 from optix._model.source_files import is_python
@@ -26,6 +28,7 @@ _LOG_LINE = re.compile(r"\[([\dT:-]{19})\.(\d{9})Z \w+ +([\w:]+)\] (?:(at|de)tac
 _THREAD = re.compile(r"thread \((\d+)\)")
 _COUNTS = re.compile(r"Samples: (\d+) Errors: (\d+)")
 _STOP_TIMEOUT_S = 60
+_RECENT_PAUSES = 80
 
 
 class SamplerError(Exception):
@@ -44,8 +47,10 @@ class Pause:
 
 class PySpy:
     def __init__(self, program: str, pid: int, rate: int, folder: Path) -> None:
-        self._pid, self._rate = pid, rate
-        self._trace, self._log = folder / "trace.json", folder / "py-spy.log"
+        self._pid, self.rate = pid, rate
+        self._trace, self._log = folder / f"trace-{rate}.json", folder / f"py-spy-{rate}.log"
+        self._log_read = 0
+        self._origin = 0  # the instant from which the trace counts
         self.pauses: list[Pause] = []
         self.failed_share = 0.0
         # Refused under the same rules as ptrace, but at once and with the reason.
@@ -90,7 +95,9 @@ class PySpy:
         """Every thread's stack at each pause."""
         if not self._trace.exists():
             raise SamplerError(self._complaint())
-        origin = self._read_log()
+        self._read_log()
+        if not self.pauses:
+            raise SamplerError("this py-spy does not log its samples: install version 0.4")
         sampled = [pause.sampled or pause.end for pause in self.pauses]
         stacks: dict[int, list[Frame]] = {}
         shared: dict[Any, Any] = {}  # one object for each distinct frame and stack
@@ -98,31 +105,43 @@ class PySpy:
         event = next(events, None)
         excess = 0.0
         for index, pause in enumerate(self.pauses):
-            while event and bisect_right(sampled, origin + 1000 * event["ts"]) - 1 <= index:
+            while event and bisect_right(sampled, self._origin + 1000 * event["ts"]) - 1 <= index:
                 _apply(event, stacks.setdefault(event["tid"], []), shared)
                 event = next(events, None)
             # After a long pause py-spy catches up in a burst, which all finds the same stack.
             if excess >= 1:
                 excess -= 1
                 continue
-            excess = (pause.end - pause.start) * self._rate / 1e9 - 1
+            excess = (pause.end - pause.start) * self.rate / 1e9 - 1
             for thread, *frames in filter(None, stacks.values()):
                 found = _THREAD.match(thread.name)
                 if found and int(found[1]) in pause.tids:
                     stack = shared.setdefault(tuple(frames), tuple(frames))
                     yield Sample(pause.start, self._pid, int(found[1]), stack)
 
-    def _read_log(self) -> int:
-        """Find the pauses. Returns the instant from which the trace counts."""
-        origin = 0
-        with self._log.open(errors="replace") as log:
-            for line in filter(None, map(_LOG_LINE.match, log)):
-                second, nanoseconds, module, verb, tid = line.groups()
+    def overhead(self) -> float:
+        """The share of its time that the program has lately been stopped; 0 until that is known.
+
+        It goes by the median pause, which the reading of a library's symbols does not move.
+        """
+        self._read_log()
+        recent = [pause.end - pause.start for pause in self.pauses[-_RECENT_PAUSES:]]
+        return median(recent) * self.rate / 1e9 if len(recent) == _RECENT_PAUSES else 0
+
+    def _read_log(self) -> None:
+        """Add the pauses that were logged since the last call."""
+        with self._log.open("rb") as log:
+            log.seek(self._log_read)
+            for line in takewhile(lambda line: line.endswith(b"\n"), log):
+                self._log_read += len(line)
+                if not (found := _LOG_LINE.match(line.decode(errors="replace"))):
+                    continue
+                second, nanoseconds, module, verb, tid = found.groups()
                 time = int(datetime.fromisoformat(f"{second}Z").timestamp()) * 10**9
                 time += int(nanoseconds)
                 # py-spy starts its clock between reading its options and opening the process.
-                if not origin and module != "py_spy::config":
-                    origin = time
+                if not self._origin and module != "py_spy::config":
+                    self._origin = time
                 if verb == "at":
                     if not self.pauses or self.pauses[-1].sampled:
                         self.pauses.append(Pause(time, time))
@@ -130,9 +149,6 @@ class PySpy:
                 elif verb and self.pauses:
                     self.pauses[-1].sampled = self.pauses[-1].sampled or time
                     self.pauses[-1].end = time
-        if not self.pauses:
-            raise SamplerError("this py-spy does not log its samples: install version 0.4")
-        return origin
 
     def _complaint(self) -> str:
         lines = self._log.read_text(errors="replace").splitlines()

@@ -22,6 +22,7 @@ class Sample(NamedTuple):
     tid: int
     stack: tuple[Frame, ...]  # outermost first
     waiting: bool = False
+    weight: int = 1  # how many samples at the starting rate it stands for
 
 
 def unnamed(library: str) -> Frame:
@@ -32,8 +33,8 @@ def unnamed(library: str) -> Frame:
 def encode(samples: Sequence[Sample], warnings: Sequence[str]) -> dict[str, Any]:
     stacks: dict[tuple[Frame, ...], int] = {}
     rows = [
-        (row.time, row.pid, row.tid, stacks.setdefault(row.stack, len(stacks)), int(row.waiting))
-        for row in samples
+        (time, pid, tid, stacks.setdefault(stack, len(stacks)), int(waiting), weight)
+        for time, pid, tid, stack, waiting, weight in samples
     ]
     frames: dict[Frame, int] = {}
     numbered = [[frames.setdefault(frame, len(frames)) for frame in stack] for stack in stacks]

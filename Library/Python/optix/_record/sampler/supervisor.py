@@ -9,24 +9,25 @@ import sys
 import tempfile
 import time
 from collections.abc import Iterable, Iterator, Sequence
-from itertools import dropwhile, groupby
+from itertools import count, dropwhile, groupby
 from pathlib import Path
 
 from optix._record.helper import finish_result, reply
 from optix._record.sampler import perf
-from optix._record.sampler.py_spy import Pause, PySpy, SamplerError
+from optix._record.sampler.py_spy import PySpy, SamplerError
 from optix._record.sampler.result import Frame, Sample, encode, unnamed
 from optix._record.sampler.waits import Waits
 
 _LOOK_EVERY_S = 0.1
-_LOOKS_PER_LIBRARY_CHECK = 5
+_LOOKS_PER_CHECK = 5
+_BUDGET = 0.035  # by the median pause; the longer ones take the whole to about 5%
 _PERF_PER_SAMPLE = 2  # so that one of perf's samples lies near each of py-spy's
 _NOTABLE = 0.1
 _PACKAGE = Path(__file__).parents[2]
 _OWN_FILES = (f"{_PACKAGE}/_record/", f"{_PACKAGE}/_cli/", "<frozen runpy>")
 
 
-def main(pid: str, rate: str, py_spy: str) -> None:
+def main(pid: str, rate: str, adapts: str, py_spy: str) -> None:
     """Without ``py_spy``, perf alone samples the process's children."""
     reply(str(os.getpid()))
     if not os.read(0, 16):  # the program has now allowed this process to trace it
@@ -36,7 +37,9 @@ def main(pid: str, rate: str, py_spy: str) -> None:
     with tempfile.TemporaryDirectory(prefix="optix-") as folder:
         try:
             if py_spy:
-                samples = _sample_python(py_spy, int(pid), int(rate), Path(folder), warnings)
+                samples = _sample_python(
+                    py_spy, int(pid), int(rate), adapts == "True", Path(folder), warnings
+                )
             else:
                 samples = _sample_children(int(pid), int(rate), Path(folder))
         except (SamplerError, OSError) as error:
@@ -64,32 +67,49 @@ def _is_python_or_sampler(frame: Frame) -> bool:
 
 
 def _sample_python(
-    program: str, pid: int, rate: int, folder: Path, warnings: list[str]
+    program: str, pid: int, rate: int, adapts: bool, folder: Path, warnings: list[str]
 ) -> list[Sample]:
-    spy, waits = PySpy(program, pid, rate, folder), Waits(pid)
+    spies, waits = [PySpy(program, pid, rate, folder)], Waits(pid)
     deep = _DeepStacks(pid, rate * _PERF_PER_SAMPLE, folder)
     try:
         deep.start_if_needed()
         reply("ready")
-        began, looks = time.time_ns(), 0
-        while True:
-            readable = select.select([0, spy.fileno()], [], [], _LOOK_EVERY_S)[0]
-            if 0 in readable or (readable and not spy.drain()):
+        began = time.time_ns()
+        for look in count(1):
+            readable = select.select([0, spies[-1].fileno()], [], [], _LOOK_EVERY_S)[0]
+            if 0 in readable or (readable and not spies[-1].drain()):
                 break
             waits.look()
-            looks += 1
-            if looks % _LOOKS_PER_LIBRARY_CHECK == 0:
+            if look % _LOOKS_PER_CHECK == 0:
                 deep.start_if_needed()
+                if adapts and not _keep_within_budget(spies, program, pid, folder):
+                    break
         ended = time.time_ns()
-        spy.stop()
-        samples = [sample for sample in waits.mark(spy.samples()) if began <= sample.time <= ended]
+        spies[-1].stop()
+        weighted = (row._replace(weight=rate // spy.rate) for spy in spies for row in spy.samples())
+        samples = [sample for sample in waits.mark(weighted) if began <= sample.time <= ended]
         samples = deep.complete(samples, warnings)
     finally:
         deep.abandon()
-    if spy.failed_share >= _NOTABLE:
-        warnings.append(f"py-spy could not read {spy.failed_share:.0%} of its samples")
-    warnings += _overhead(spy.pauses, began, ended)
+    warnings += _caveats(spies, began, ended)
     return list(_tidy(samples))
+
+
+def _keep_within_budget(spies: list[PySpy], program: str, pid: int, folder: Path) -> bool:
+    """Go on at a lower rate if many threads or deep stacks make samples dear.
+
+    Returns False if py-spy could not attach again, as when the program has just ended.
+    """
+    rate, overhead = spies[-1].rate, spies[-1].overhead()
+    while overhead > _BUDGET and rate % 2 == 0:
+        rate, overhead = rate // 2, overhead / 2
+    if rate < spies[-1].rate:
+        spies[-1].stop()
+        try:
+            spies.append(PySpy(program, pid, rate, folder))
+        except (SamplerError, OSError):
+            return False
+    return True
 
 
 class _DeepStacks:
@@ -123,14 +143,21 @@ class _DeepStacks:
             self._perf.abandon()
 
 
-def _overhead(pauses: Sequence[Pause], began: int, ended: int) -> list[str]:
-    paused = sum(pause.end - pause.start for pause in pauses if began <= pause.start <= ended)
-    if ended - began < 10**9 or paused < _NOTABLE * (ended - began):
-        return []
-    return [
-        f"sampling kept the program stopped for {paused / (ended - began):.0%} of its time, which "
-        "the durations include: for less, lower the sample rate"
-    ]
+def _caveats(spies: Sequence[PySpy], began: int, ended: int) -> Iterator[str]:
+    if (failed := max(spy.failed_share for spy in spies)) >= _NOTABLE:
+        yield f"py-spy could not read {failed:.0%} of its samples"
+    if len(spies) > 1:
+        yield (
+            f"to limit the overhead, the sample rate fell to {spies[-1].rate} Hz, and later "
+            "samples count for more: give a sample rate to keep it constant"
+        )
+    pauses = (pause for spy in spies for pause in spy.pauses if began <= pause.start <= ended)
+    stopped = sum(pause.end - pause.start for pause in pauses) / max(ended - began, 1)
+    if ended - began > 10**9 and stopped >= _NOTABLE:
+        yield (
+            f"sampling kept the program stopped for {stopped:.0%} of its time, which the "
+            "durations include: for less, lower the sample rate"
+        )
 
 
 def _tidy(samples: Iterable[Sample]) -> Iterator[Sample]:
