@@ -45,7 +45,7 @@ std::map<std::string, std::pair<std::int64_t, std::int64_t>> closed_spans(const 
     std::map<std::string, std::pair<std::int64_t, std::int64_t>> found;
     for (std::size_t row = 0; row < data.spans.size(); ++row) {
         if (data.spans.flags[row] == 0) {
-            found[arguments(data, data.spans.args[row])] = {data.spans.start[row],
+            found[check::arguments(data, data.spans.args[row])] = {data.spans.start[row],
                                                             data.spans.duration[row]};
         }
     }

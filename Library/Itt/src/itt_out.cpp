@@ -34,12 +34,15 @@ __itt_string_handle* handle_of(std::string_view text, std::uint32_t name) noexce
 }
 
 bool load_collector() noexcept {
+    // Asking for the state loads the collector. That comes first, because a load that fails frees
+    // the domains made before it.
+    if (__itt_get_collection_state() == __itt_collection_init_successful) {
 #if defined(_WIN32)
-    domain = __itt_domain_createA("optix");
+        domain = __itt_domain_createA("optix");
 #else
-    domain = __itt_domain_create("optix");
+        domain = __itt_domain_create("optix");
 #endif
-    // A path that names no collector still gives a domain, but leaves the entry points null.
+    }
     if (domain == nullptr || domain->flags == 0 || __itt_task_begin_ptr == nullptr) {
         listeners &= ~std::uint32_t{to_itt};
         return false;

@@ -1,4 +1,7 @@
-"""optix: cheap probes, captures that survive a crash, and reports that say why."""
+"""optix: cheap probes, captures that survive a crash, and reports that say why.
+
+PYTEST_DONT_REWRITE: under ``optix run``, this is imported before pytest could rewrite it.
+"""
 
 import os as _os
 import sys as _sys

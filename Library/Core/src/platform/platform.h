@@ -27,7 +27,7 @@ bool counter_is_invariant() noexcept;
 // call must give the same callback.
 void at_thread_exit(void (*callback)(void*), void* value) noexcept;
 // Does nothing where there is no fork.
-void at_fork(void (*prepare)(), void (*parent)(), void (*child)()) noexcept;
+XSIGMA_API void at_fork(void (*prepare)(), void (*parent)(), void (*child)()) noexcept;
 
 // Threads started while this lives never take one of the program's signals.
 class XSIGMA_API signals_blocked {

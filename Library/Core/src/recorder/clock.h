@@ -14,7 +14,7 @@ namespace xsigma::detail {
 
 // Unserialised: a fence would double a span's cost to move its edges by a few nanoseconds.
 inline std::uint64_t read_counter() noexcept {
-#if defined(_M_X64)
+#if defined(_MSC_VER) && defined(_M_X64)
     return __rdtsc();
 #elif defined(__x86_64__)
     return __builtin_ia32_rdtsc();
