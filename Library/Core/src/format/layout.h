@@ -140,7 +140,7 @@ constexpr word make_extended(record_type type, std::uint64_t words, std::uint64_
 
 // These mirror Kind, Stall and SpanFlag in optix._model.
 enum class span_kind : std::uint8_t { host, op, runtime, kernel, copy, memset, device_other };
-enum class stall_cause : std::uint8_t { preempted, blocked, page_faults, gc };
+enum class stall_cause : std::uint8_t { preempted, blocked, page_faults, gc, unobserved };
 enum span_flag : std::uint8_t { open = 1, warmup = 2, async = 4 };
 
 constexpr std::size_t max_names = std::size_t{1} << 17;

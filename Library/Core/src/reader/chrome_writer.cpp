@@ -18,7 +18,8 @@ using family = chrome_ids::family;
 using format::span_kind;
 
 constexpr std::size_t piece_bytes = std::size_t{1} << 18;
-constexpr const char* stall_names[] = {"preempted", "blocked", "page faults", "garbage collection"};
+constexpr const char* stall_names[] = {"preempted", "blocked", "page faults", "garbage collection",
+                                       "unobserved"};
 
 // Times count from a whole second before the first event, so that a double keeps their nanoseconds.
 std::int64_t base_time(const trace_data& data) {
@@ -200,7 +201,7 @@ private:
             stalls, family::stalls,
             [&](std::size_t row) {
                 return std::string(R"("cat":"optix.stall","name":")") +
-                       stall_names[stalls.cause[row] % 4] + '"';
+                       stall_names[stalls.cause[row] % std::size(stall_names)] + '"';
             },
             [&](std::size_t row) {
                 add_arg("\"cause\"", stalls.cause[row]);

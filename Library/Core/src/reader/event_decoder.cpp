@@ -209,7 +209,7 @@ void event_decoder::take_activity(word_reader words) {
 
 void event_decoder::take_stall(word_reader words) {
     const format::word cause = words.next();
-    if (cause > static_cast<format::word>(format::stall_cause::gc)) return;
+    if (cause > static_cast<format::word>(format::stall_cause::unobserved)) return;
     auto& stalls = data_.stalls;
     stalls.cause.add(static_cast<std::uint8_t>(cause));
     stalls.track.add(track_of(words.integer(), -1));

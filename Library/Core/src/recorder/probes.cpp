@@ -36,6 +36,7 @@ XSIGMA_NOINLINE token begin_generally(const label& what, std::uint32_t name,
     if (log == nullptr) return 0;
     const std::uint32_t wanted = listeners.load(std::memory_order_relaxed);
     if ((wanted & to_capture) != 0) {
+        if (const auto observer = span_observer.load(std::memory_order_relaxed)) observer();
         if (event record{what, name, args, 1}) {
             result = record.position();
             record.finish(make_word(tag::begin, name, record.ticks()));
@@ -64,6 +65,7 @@ XSIGMA_NOINLINE void end_generally(token begin) noexcept {
     if ((begin & itt_overlapped) != 0) itt::end_overlapped(begin & ~itt_overlapped);
     const token position = begin & ~(itt_nested | itt_overlapped);
     if (position == 0 || (position & not_recorded) != 0 || !recording::running()) return;
+    if (const auto observer = span_observer.load(std::memory_order_relaxed)) observer();
     if (event record{2}) {
         const std::uint64_t distance = record.position() - position;
         if (distance >> format::field_bits == 0) {

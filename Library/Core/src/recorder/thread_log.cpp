@@ -48,6 +48,7 @@ cursor no_log;
 // Changes whenever the capture does; odd while there is one.
 std::atomic<std::uint64_t> generation{0};
 std::atomic<void (*)() noexcept> deferred_start{nullptr};
+std::atomic<void (*)() noexcept> thread_observer{nullptr};
 
 void listen_to_capture(bool on) noexcept {
     if (on) {
@@ -60,6 +61,7 @@ void listen_to_capture(bool on) noexcept {
 }  // namespace
 
 XSIGMA_THREAD_LOCAL cursor* this_cursor = &no_log;
+std::atomic<void (*)() noexcept> span_observer{nullptr};
 
 void registry::thread_exits(void* value) noexcept {
     const std::unique_ptr<thread_log> log(static_cast<thread_log*>(value));
@@ -93,6 +95,7 @@ bool thread_log::renew() {
     leave_chunk();
     if (generation_ != generation) {
         capture_.reset();
+        if (const auto observer = thread_observer.load()) observer();
         registry& all = registry::get();
         const std::lock_guard<std::mutex> lock(all.mutex);
         generation_ = generation;
@@ -116,7 +119,9 @@ bool thread_log::renew() {
 }
 
 void thread_log::allow_fast_path() noexcept {
-    const auto allowed = [&] { return listeners == to_capture && generation_ == generation; };
+    const auto allowed = [&] {
+        return listeners == to_capture && generation_ == generation && span_observer == nullptr;
+    };
     if (fast_limit.load(std::memory_order_relaxed) != 0 || !allowed() || !counter_is_used()) return;
     fast_limit = format::event_chunk_words;
     // A stop or a pause that came in between has already cleared the limits, and missed this one.
@@ -214,6 +219,17 @@ void recording::pause(bool paused) noexcept {
     const std::lock_guard<std::mutex> lock(all.mutex);
     if (!running()) return;
     listen_to_capture(!paused);
+    all.stop_fast_paths();
+}
+
+void recording::observe_threads(void (*observer)() noexcept) noexcept {
+    thread_observer = observer;
+}
+
+void recording::observe_spans(void (*observer)() noexcept) noexcept {
+    registry& all = registry::get();
+    const std::lock_guard<std::mutex> lock(all.mutex);
+    span_observer = observer;
     all.stop_fast_paths();
 }
 

@@ -80,6 +80,9 @@ private:
     thread_log* next_ = nullptr;
 };
 
+// While set, it is called just before each begin and each end is written; see observe_spans().
+extern std::atomic<void (*)() noexcept> span_observer;
+
 // The capture that all threads write to.
 struct recording {
     static std::shared_ptr<capture> current() noexcept;
@@ -89,6 +92,10 @@ struct recording {
     // With no capture, has the next event call `start`, once. Null takes that back.
     static void start_on_first_event(void (*start)() noexcept) noexcept;
     static void pause(bool paused) noexcept;
+    // Has each thread call `observer` before its first event in a capture.
+    static void observe_threads(void (*observer)() noexcept) noexcept;
+    // Sets span_observer, which keeps the probes on their general path. Null takes it back.
+    static void observe_spans(void (*observer)() noexcept) noexcept;
 
     static void before_fork() noexcept;
     static void after_fork(bool in_child) noexcept;

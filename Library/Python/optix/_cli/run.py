@@ -42,6 +42,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
     add = parser.add_argument_group("why it was slow").add_argument
     add("--alert", action="append", metavar="NAME=DURATION", help="report slow spans as they occur")
+    add("--alert-save", metavar="FOLDER", help="save the seconds around each alert there")
     add("--memory", action="store_true", help="record allocated and peak bytes for each span")
     add(
         "--no-os-events",

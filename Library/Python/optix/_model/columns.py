@@ -31,6 +31,7 @@ class Stall(enum.IntEnum):
     BLOCKED = 1
     PAGE_FAULTS = 2
     GC = 3
+    UNOBSERVED = 4  # the operating system's events of this time were lost
 
 
 def _column(dtype: type[np.generic]) -> Any:

@@ -29,6 +29,13 @@ FEATURES: dict[str, Callable[[Options], object]] = {
 
 def native_settings(options: Options) -> dict[str, str]:
     settings = {"os_events": str(int(options.os_events)), "backend": options.backend}
+    settings["memory"] = str(int(options.memory))
+    if options.alert:  # in hexadecimal, because a name or a path may hold a newline
+        limits = options.alert_limits.items()
+        settings["alerts"] = " ".join(
+            f"{min(ns, 2**62)}:{os.fsencode(name).hex()}" for name, ns in limits
+        )
+        settings["alert_save"] = os.fsencode(options.alert_save or "").hex()
     if options.warmup:
         settings["warmup"] = str(options.warmup)
     if options.max_size:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import os
 from collections.abc import Iterable
 from dataclasses import asdict, dataclass
 from typing import Any
@@ -25,6 +26,7 @@ class Options:
     os_events: bool = True
     max_size: int | None = None
     alert: tuple[str, ...] = ()  # each NAME=DURATION
+    alert_save: str | None = None  # an absolute path
     memory: bool = False
     sample: bool = False
     sample_rate: int | None = None
@@ -87,6 +89,10 @@ def parse_options(**given: Any) -> Options:
         from optix._record.backends import parse_schedule
 
         values["schedule"] = parse_schedule(values["schedule"])
+    if "alert_save" in values:
+        if not values["alert"]:
+            raise OptixError("there is no alert to save spikes for; add --alert NAME=DURATION")
+        values["alert_save"] = os.path.abspath(values["alert_save"])
     options = Options(**values)
     if (options.include or options.exclude) and not options.functions:
         raise OptixError("include and exclude filter the functions recorded; add --functions")

@@ -20,6 +20,7 @@ from optix._record import features, inherited
 from optix._record.options import parse_options
 
 if TYPE_CHECKING:
+    from optix._analysis.percentiles import Percentiles
     from optix._trace import Trace
 
 
@@ -65,6 +66,7 @@ class profile:
         os_events: bool = True,
         max_size: int | str | None = None,
         alert: str | Iterable[str] | None = None,
+        alert_save: str | os.PathLike[str] | None = None,
         memory: bool = False,
         sample: bool = False,
         sample_rate: int | None = None,
@@ -107,6 +109,12 @@ class profile:
         if self._trace is None:
             self._trace = load(self._path)
         return self._trace
+
+    def percentiles(self, name: str) -> Percentiles:
+        """How long one span's calls have taken so far. Any thread may ask, at any time."""
+        from optix._analysis.percentiles import percentiles
+
+        return percentiles(self.trace._data, name)
 
     def start(self) -> Self:
         """Start recording. A path that cannot be written is a warning, not an error."""
