@@ -129,6 +129,11 @@ def test_a_name_has_a_row_for_each_category_and_open_spans_have_none(summarize):
     ]
 
 
+def test_equal_totals_are_ordered_by_name(summarize):
+    names = summarize([span(name, 10 * i, 5) for i, name in enumerate("cab")]).names
+    assert [row.name for row in names] == ["a", "b", "c"]
+
+
 def test_spans_begun_by_a_broken_clock_do_not_overflow(summarize):
     [row] = summarize([span("a", -BASE, BASE, tid=tid) for tid in range(8)]).names
     assert row.total_ns == row.self_ns == 8 * BASE * US

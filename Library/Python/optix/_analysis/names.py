@@ -47,7 +47,7 @@ class NameTable:
     counts: Int64s | None = None  # how many calls each duration stands for; None is one each
 
     def rows(self) -> tuple[NameRow, ...]:
-        """Largest total first."""
+        """Largest total first, then by name, so that the order of a file's events is no matter."""
         used = np.flatnonzero(self.sums[:, 0])
         calls = self.sums[used, 0].astype(np.int64)
         before = np.cumsum(calls) - calls
@@ -63,8 +63,10 @@ class NameTable:
         columns = [*self.sums[used, :3].T, at(50), at(99), at(100), _KINDS[self.kinds[used]]]
         if self.has_gpu:
             columns += [*self.sums[used, 3:].T]
-        order = np.argsort(-columns[1], kind="stable")
-        keys = [self.keys[row] for row in used[order].tolist()]
+        keys = [self.keys[row] for row in used.tolist()]
+        order = np.array(sorted(range(len(keys)), key=keys.__getitem__), np.int64)
+        order = order[np.argsort(-columns[1][order], kind="stable")]
+        keys = [keys[position] for position in order.tolist()]
         names, categories = [key[0] for key in keys], [key[1] for key in keys]
         return tuple(map(NameRow, names, categories, *(c[order].tolist() for c in columns)))
 
