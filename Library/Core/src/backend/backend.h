@@ -1,7 +1,8 @@
-// The Kineto back end, as the session sees it.
+// The Kineto back end, as the session and the Python package see it.
 #pragma once
 
 #include <memory>
+#include <string>
 
 #include <xsigma/profiler.h>
 
@@ -11,12 +12,38 @@ namespace xsigma::detail {
 
 // Called before anything on disk changes. It fails for an unknown back end or activity, and for a
 // back end that was asked for by name and cannot be had.
-status check_backend(const settings& options);
+XSIGMA_API status check_backend(const settings& options);
 
-// Called once the capture is open. Null if there is no back end to run.
+// Called once the capture is open. It reads "activities", "schedule" (wait, warm-up and recorded
+// steps, and how often to repeat them, with commas between), "listen", and what choose_backend()
+// does.
 std::unique_ptr<source> start_backend(const settings& options);
 
 // kineto_profiler::initialize().
 status initialize_backend(bool cpu_only);
+
+// xsigma::listen(), with settings that say where the modules are.
+XSIGMA_API status listen_with(const settings& options);
+
+struct backend_status {
+    bool installed = false;
+    std::string problem;  // empty if it is usable
+    std::string built_against;
+    std::string found;
+};
+XSIGMA_API backend_status examine_backend(const std::string& name, const settings& options);
+
+// While this lives, the thread is inside a driver that is starting and must not be called back.
+// Modules are also looked for in `folder`.
+class XSIGMA_API inside_driver {
+public:
+    explicit inside_driver(std::string folder);
+    ~inside_driver();
+    inside_driver(const inside_driver&) = delete;
+    inside_driver& operator=(const inside_driver&) = delete;
+
+private:
+    std::string folder_;
+};
 
 }  // namespace xsigma::detail

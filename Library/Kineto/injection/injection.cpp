@@ -1,0 +1,56 @@
+// The library that CUDA_INJECTION64_PATH names. The NVIDIA driver loads it while it starts, so a
+// program that never linked XSigma is recorded from its first use of CUDA until it exits.
+#include <dlfcn.h>
+
+#include <cstdlib>
+#include <exception>
+#include <filesystem>
+#include <string>
+
+#include <xsigma/profiler.h>
+
+#include "backend/backend.h"
+#include "platform/platform.h"
+#include "recorder/recorder.h"
+#include "session/session.h"
+
+extern "C" __attribute__((visibility("default"))) int InitializeInjection() noexcept;
+
+namespace {
+
+using namespace xsigma::detail;
+
+// In a wheel the cuda module lies beside this library, and not beside libxsigma.
+std::string own_folder() {
+    Dl_info self{};
+    if (dladdr(reinterpret_cast<void*>(&InitializeInjection), &self) == 0) return {};
+    return std::filesystem::absolute(self.dli_fname).parent_path();
+}
+
+// With no `optix run` around it, the trace goes to the current folder.
+void record_until_exit() {
+    static xsigma::kineto_profiler* const profiler = xsigma::kineto_profiler::create().release();
+    if (profiler == nullptr) return;
+    if (const xsigma::status started = profiler->start_profiling(); !started) {
+        warn(started.message());
+        return;
+    }
+    std::atexit([] { delete profiler; });
+}
+
+}  // namespace
+
+int InitializeInjection() noexcept {
+    try {
+        const inside_driver calling(own_folder());
+        // A recording that is already running has made its own choice of back end.
+        if (std::getenv("XSIGMA_CAPTURE") != nullptr) {
+            join_inherited_run({});
+        } else if (capture_path().empty()) {
+            record_until_exit();
+        }
+    } catch (const std::exception& error) {
+        warn(error.what());
+    }
+    return 1;  // the program goes on, recorded or not
+}

@@ -1,0 +1,46 @@
+// Turns libkineto's activities into the host's, keeping the kinds that were asked for.
+#pragma once
+
+#include <cstdint>
+#include <set>
+#include <string_view>
+
+#include <ActivityType.h>
+#include <ITraceActivity.h>
+
+#include "backend/abi.h"
+
+namespace xsigma::kineto {
+
+// The types that libkineto must collect for a set of xsigma_activity_bit, and the reverse.
+std::set<libkineto::ActivityType> types_for(std::uint32_t activities);
+std::uint32_t activities_for(const std::set<libkineto::ActivityType>& types);
+
+// Whether a runtime or driver call is one that puts work on a device.
+bool is_launch(std::string_view call);
+
+class reporter {
+public:
+    reporter(const xsigma_host& host, std::uint32_t activities);
+
+    const xsigma_host& host() const { return host_; }
+
+    // `shift_ns` is added to the activity's time. One that lies far outside the trace has been
+    // stamped with some other clock, and is counted as lost.
+    void report(const libkineto::ITraceActivity& activity, std::string_view name,
+                std::int64_t shift_ns = 0);
+
+    // `devices` holds JSON objects with commas between, as libkineto gives them.
+    void describe_devices(std::string_view devices);
+
+private:
+    bool wanted(libkineto::ActivityType type, std::string_view name) const;
+
+    const xsigma_host& host_;
+    std::uint32_t activities_;
+    std::int64_t started_ns_;
+    std::int64_t process_;
+    bool described_ = false;
+};
+
+}  // namespace xsigma::kineto

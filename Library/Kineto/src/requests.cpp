@@ -1,0 +1,164 @@
+#include "requests.h"
+
+#include <stdexcept>
+
+#if defined(__linux__)
+
+#include <semaphore.h>
+#include <sys/un.h>
+
+#include <cerrno>
+#include <chrono>
+#include <csignal>
+#include <cstdlib>
+#include <cstring>
+#include <string>
+#include <thread>
+
+#include <Config.h>
+#include <ConfigLoader.h>
+#include <DaemonConfigLoader.h>
+#include <ThreadUtil.h>
+
+#include "reporter.h"
+
+namespace xsigma::kineto {
+namespace {
+
+using libkineto::ConfigLoader;
+using std::chrono::nanoseconds;
+using std::chrono::system_clock;
+
+// A start that the request names is in whole milliseconds. One that libkineto chose allows for two
+// turns of its controller's loop, which we do not run.
+system_clock::time_point start_of(const libkineto::Config& config) {
+    const auto start = config.requestTimestamp();
+    const bool named = (start.time_since_epoch() % std::chrono::milliseconds(1)).count() == 0;
+    return named ? start : start - 2 * libkineto::Config::kControllerIntervalMsecs;
+}
+
+class handler final : public ConfigLoader::ConfigHandler {
+public:
+    explicit handler(const xsigma_listener& listener) : listener_(listener) {}
+
+    bool canAcceptConfig() override { return listener_.is_busy() == 0; }
+
+    void acceptConfig(const libkineto::Config& config) override {
+        if (!config.activityProfilerEnabled()) return;
+        // Parsing stops at a bad line, and then never gets to setting the start.
+        if (!config.hasProfileStartTime()) {
+            listener_.warn(
+                "an on-demand request was refused: a line of it is not a valid KEY=VALUE; "
+                "KINETO_LOG_LEVEL=4 shows which");
+            return;
+        }
+        const std::string& url = config.activitiesLogUrl();
+        const std::string path = url.substr(url.find("://") + 3);
+
+        xsigma_request request{};
+        request.path = path.c_str();
+        request.activities = activities_for(config.selectedActivityTypes());
+        request.delay_ns = nanoseconds(start_of(config) - system_clock::now()).count();
+        request.warmup_ns = nanoseconds(config.activitiesWarmupDuration()).count();
+        request.duration_ns = nanoseconds(config.activitiesDuration()).count();
+        if (config.hasProfileStartIteration()) {
+            request.first_step = config.profileStartIteration();
+            request.step_multiple = config.profileStartIterationRoundUp();
+            request.warmup_steps = config.activitiesWarmupIterations();
+            request.steps = config.activitiesRunIterations();
+        }
+        listener_.accept(&request);
+    }
+
+private:
+    const xsigma_listener& listener_;
+};
+
+// libkineto copies the socket's path into a sockaddr_un without measuring it.
+void check_socket_folder() {
+    constexpr std::size_t name_size =
+        sizeof("/dynoconfigclient00000000-0000-4000-8000-000000000000");
+    constexpr std::size_t room = sizeof(sockaddr_un::sun_path) - name_size;
+    const char* folder = std::getenv("KINETO_IPC_SOCKET_DIR");
+    if (folder != nullptr && std::strlen(folder) > room) {
+        throw std::runtime_error(
+            "KINETO_IPC_SOCKET_DIR is too long for a socket's address; name "
+            "a folder of at most " +
+            std::to_string(room) + " characters");
+    }
+}
+
+struct sigaction signal_action() {
+    struct sigaction action = {};
+    sigaction(SIGUSR2, nullptr, &action);
+    return action;
+}
+
+// libkineto's thread sets its handler some time after it starts. Until then the signal kills.
+void await_signal_handler(const struct sigaction& before) {
+    const auto deadline = std::chrono::steady_clock::now() + std::chrono::seconds(10);
+    struct sigaction action = signal_action();
+    while (action.sa_handler == before.sa_handler) {
+        if (std::chrono::steady_clock::now() > deadline) return;
+        std::this_thread::sleep_for(std::chrono::microseconds(200));
+        action = signal_action();
+    }
+    action.sa_flags |= SA_RESTART;  // or a request would fail the program's reads with EINTR
+    sigaction(SIGUSR2, &action, nullptr);
+}
+
+// With no ENABLE_SIGUSR2 in its configuration, libkineto leaves the signal to kill the process.
+void forward_signal() {
+    static sem_t signalled;
+    sem_init(&signalled, 0, 0);
+    std::thread([] {
+        libkineto::setThreadName("xsigma-signal");
+        for (;;) {
+            if (sem_wait(&signalled) == 0) ConfigLoader::instance().handleOnDemandSignal();
+        }
+    }).detach();
+
+    struct sigaction action = {};
+    action.sa_flags = SA_RESTART;
+    action.sa_handler = [](int) {
+        const int saved = errno;
+        sem_post(&signalled);
+        errno = saved;
+    };
+    sigaction(SIGUSR2, &action, nullptr);
+}
+
+}  // namespace
+
+void take_requests(const xsigma_listener& listener) {
+    if (libkineto::isDaemonEnvVarSet()) {
+        check_socket_folder();
+        libkineto::DaemonConfigLoader::registerFactory();
+    }
+
+    ConfigLoader& loader = ConfigLoader::instance();
+    libkineto::Config base;
+    if (!base.parse(loader.getConfString())) {
+        throw std::runtime_error(
+            "a line of the file that KINETO_CONFIG names is not a valid KEY=VALUE (line ends must "
+            "be LF); KINETO_LOG_LEVEL=4 shows which");
+    }
+
+    const struct sigaction before = signal_action();
+    loader.addHandler(ConfigLoader::ActivityProfiler, new handler(listener));
+    if (base.sigUsr2Enabled()) {
+        await_signal_handler(before);
+    } else if (before.sa_handler == SIG_DFL) {
+        forward_signal();
+    }
+}
+
+}  // namespace xsigma::kineto
+
+#else
+
+void xsigma::kineto::take_requests(const xsigma_listener& /*listener*/) {
+    throw std::runtime_error("libkineto takes requests on Linux only");
+}
+
+#endif

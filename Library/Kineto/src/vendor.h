@@ -1,0 +1,55 @@
+// What differs between back ends. A module is built with one implementation from vendors/.
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <string>
+
+#include <Config.h>
+#include <CuptiActivityProfiler.h>
+#include <IActivityProfiler.h>
+
+#include "reporter.h"
+
+namespace xsigma::kineto {
+
+// One trace's hold on a vendor's tracing library.
+class device_trace {
+public:
+    device_trace() = default;
+    device_trace(const device_trace&) = delete;
+    device_trace& operator=(const device_trace&) = delete;
+    virtual ~device_trace() = default;
+
+    // A profiler that traces these devices, once configured with `config`.
+    virtual std::unique_ptr<libkineto::CuptiActivityProfiler> make_profiler(
+        libkineto::Config& config) = 0;
+    // Throws if configuring did not take: libkineto only logs that.
+    virtual void confirm() {}
+
+    // Whether activity can be had while the profiler runs. If not, each window restarts it.
+    virtual bool streams() const { return false; }
+    // Reports what has finished. With `last`, the profiler has stopped.
+    virtual void drain(reporter& /*out*/, bool /*last*/) {}
+    // Frees what the activities of a stopped profiler point to, once they are reported.
+    virtual void release() {}
+};
+
+namespace vendor {
+
+extern const char* const built_against;
+
+std::string found();
+
+// Throws, with the cause and the fix, unless devices can be traced now.
+void check(std::uint32_t flags);
+
+// Null for a vendor with no devices.
+std::unique_ptr<device_trace> open(const xsigma_host& host, std::uint32_t flags);
+
+}  // namespace vendor
+
+// A profiler with no devices of its own. Plug-ins may bring some.
+std::unique_ptr<libkineto::CuptiActivityProfiler> make_host_profiler();
+
+}  // namespace xsigma::kineto

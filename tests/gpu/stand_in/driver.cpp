@@ -1,0 +1,125 @@
+// Stands in for libcuda and libnvidia-ml. STAND_IN_DEVICES and STAND_IN_DRIVER set what they
+// report.
+#include <dlfcn.h>
+
+#include <atomic>
+#include <cstdio>
+#include <cstdlib>
+
+#include <cuda.h>
+
+#include "work.h"
+
+namespace {
+
+std::atomic<bool> started{false};
+thread_local bool starting = false;
+
+int from_environment(const char* name, int otherwise) {
+    const char* value = std::getenv(name);
+    return value != nullptr ? std::atoi(value) : otherwise;
+}
+
+int device_count() { return from_environment("STAND_IN_DEVICES", 2); }
+
+// The real driver holds a lock while it runs an injection library.
+void refuse_reentry() {
+    if (!starting) return;
+    std::fputs("the driver was called from inside cuInit\n", stderr);
+    std::abort();
+}
+
+}  // namespace
+
+extern "C" {
+
+CUresult cuInit(unsigned /*flags*/) {
+    refuse_reentry();
+    const char* injection = std::getenv("CUDA_INJECTION64_PATH");
+    if (!started && injection != nullptr) {
+        void* library = dlopen(injection, RTLD_NOW | RTLD_LOCAL);
+        if (library == nullptr) {
+            std::fprintf(stderr, "%s\n", dlerror());
+            return CUDA_ERROR_UNKNOWN;
+        }
+        starting = true;
+        reinterpret_cast<int (*)()>(dlsym(library, "InitializeInjection"))();
+        starting = false;
+    }
+    started = true;
+    return CUDA_SUCCESS;
+}
+
+CUresult cuDriverGetVersion(int* version) {
+    refuse_reentry();
+    *version = from_environment("STAND_IN_DRIVER", CUDA_VERSION);
+    return CUDA_SUCCESS;
+}
+
+CUresult cuDeviceGetCount(int* count) {
+    refuse_reentry();
+    *count = device_count();
+    return started ? CUDA_SUCCESS : CUDA_ERROR_NOT_INITIALIZED;
+}
+
+CUresult cuDeviceGet(CUdevice* device, int ordinal) {
+    *device = ordinal;
+    return CUDA_SUCCESS;
+}
+
+CUresult cuDeviceGetName(char* name, int size, CUdevice device) {
+    std::snprintf(name, static_cast<std::size_t>(size), "Stand-in GPU %d", device);
+    return CUDA_SUCCESS;
+}
+
+CUresult cuDeviceTotalMem(std::size_t* bytes, CUdevice /*device*/) {
+    *bytes = std::size_t{80} << 30;
+    return CUDA_SUCCESS;
+}
+
+CUresult cuDeviceGetAttribute(int* value, CUdevice_attribute attribute, CUdevice /*device*/) {
+    constexpr struct {
+        CUdevice_attribute attribute;
+        int value;
+    } known[] = {
+        {CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR, 9},
+        {CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR, 0},
+        {CU_DEVICE_ATTRIBUTE_WARP_SIZE, 32},
+        {CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT, 132},
+        {CU_DEVICE_ATTRIBUTE_MAX_THREADS_PER_BLOCK, 1024},
+        {CU_DEVICE_ATTRIBUTE_MAX_THREADS_PER_MULTIPROCESSOR, 2048},
+        {CU_DEVICE_ATTRIBUTE_MAX_REGISTERS_PER_BLOCK, 65536},
+        {CU_DEVICE_ATTRIBUTE_MAX_REGISTERS_PER_MULTIPROCESSOR, 65536},
+        {CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK, 49152},
+        {CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN, 232448},
+        {CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_MULTIPROCESSOR, 233472},
+        {CU_DEVICE_ATTRIBUTE_RESERVED_SHARED_MEMORY_PER_BLOCK, 1024},
+    };
+    for (const auto& entry : known) {
+        if (entry.attribute != attribute) continue;
+        *value = entry.value;
+        return CUDA_SUCCESS;
+    }
+    return CUDA_ERROR_INVALID_VALUE;
+}
+
+int nvmlInit_v2() { return 0; }
+int nvmlShutdown() { return 0; }
+int nvmlDeviceGetCount_v2(unsigned* count) {
+    *count = static_cast<unsigned>(device_count());
+    return 0;
+}
+
+int stand_in_started() { return started ? 1 : 0; }
+
+void stand_in_submit(const work* item) {
+    cuInit(0);
+    static std::atomic<void*> observer{nullptr};
+    if (observer == nullptr) {
+        void* cupti = dlopen(STAND_IN_CUPTI, RTLD_NOW | RTLD_NOLOAD);
+        if (cupti != nullptr) observer = dlsym(cupti, "stand_in_observe");
+    }
+    if (observer != nullptr) reinterpret_cast<void (*)(const work*)>(observer.load())(item);
+}
+
+}  // extern "C"

@@ -1,0 +1,33 @@
+"""Gives work to the stand-in driver. The tests' programs import this."""
+
+import ctypes
+import time
+
+NONE, KERNEL, COPY, PEER_COPY, MEMSET = range(5)
+MS = 1_000_000
+
+driver = ctypes.CDLL("libcuda.so.1")
+cupti = ctypes.CDLL(None)  # it is preloaded
+
+
+class Work(ctypes.Structure):
+    _fields_ = (
+        ("call", ctypes.c_char_p),
+        ("kernel", ctypes.c_char_p),
+        ("kind", ctypes.c_int32),
+        ("device", ctypes.c_int32),
+        ("stream", ctypes.c_int32),
+        ("bytes", ctypes.c_int64),
+        ("start_ns", ctypes.c_int64),
+        ("duration_ns", ctypes.c_int64),
+    )
+
+
+def submit(call, kind=NONE, name="", duration=1000, start=None, stream=7, device=0, size=0):
+    start = time.monotonic_ns() + 100_000 if start is None else start
+    work = Work(call.encode(), name.encode(), kind, device, stream, size, start, duration)
+    driver.stand_in_submit(ctypes.byref(work))
+
+
+def launch(name, duration=1000, call="cudaLaunchKernel", **where):
+    submit(call, KERNEL, name, duration, **where)

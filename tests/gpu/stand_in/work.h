@@ -1,0 +1,19 @@
+// What a test's program asks of the stand-in driver, which passes it to the stand-in CUPTI.
+#pragma once
+
+#include <cstdint>
+
+enum class work_kind : std::int32_t { none, kernel, copy, peer_copy, memset };
+
+struct work {
+    const char* call;    // a runtime or driver function, without its version
+    const char* kernel;  // mangled
+    work_kind kind;
+    std::int32_t device;
+    std::int32_t stream;
+    std::int64_t bytes;
+    std::int64_t start_ns;  // on the monotonic clock; it may lie in the future
+    std::int64_t duration_ns;
+};
+
+extern "C" void stand_in_submit(const work* item);

@@ -1,0 +1,265 @@
+"""A running service is traced from outside, by signal or through a stand-in for dynolog."""
+
+import json
+import os
+import signal
+import socket
+import struct
+import subprocess
+import sys
+import textwrap
+import time
+
+import pytest
+
+import optix
+
+pytestmark = pytest.mark.skipif(
+    sys.platform != "linux" or not optix.capabilities()["backends"]["cpu"]["installed"],
+    reason="needs Kineto on Linux",
+)
+
+REQUEST = "ACTIVITIES_LOG_FILE=out.json\nACTIVITIES_WARMUP_PERIOD_SECS=0\n"
+QUICK = REQUEST + "ACTIVITIES_DURATION_MSECS=200\n"
+NAME = 'serve "a"\tC:\\dir'
+
+# Prints each new state, and runs each line that it is sent.
+SERVICE = f"""
+    import os, select, sys, optix
+    listener, state, number = optix.listen(), None, 0
+    while True:
+        with optix.span({NAME!r}, number=number):
+            ready = select.select([0], [], [], 0.002)[0]
+        optix.step()
+        number += 1
+        if state != (state := listener.state):
+            print(state, flush=True)
+        if ready:
+            exec(os.read(0, 4096) or "sys.exit()")
+            print("done", flush=True)
+"""
+
+
+def wait_for(condition):
+    deadline = time.monotonic() + 60
+    while not condition():
+        assert time.monotonic() < deadline
+        time.sleep(0.005)
+
+
+class Service:
+    def __init__(self, folder, config, command, environment):
+        (folder / "service.py").write_text(textwrap.dedent(SERVICE))
+        (folder / "kineto.conf").write_text(config)
+        self.folder = folder
+        # The socket is relative to the test's folder, so that it is short, and never the machine's.
+        private = {"KINETO_CONFIG": "kineto.conf", "KINETO_IPC_SOCKET_DIR": "."}
+        with open(folder / "stderr", "w") as stderr:
+            self.process = subprocess.Popen(
+                [sys.executable, *command, "service.py"],
+                cwd=folder,
+                env={**os.environ, **private, **environment},
+                stdin=subprocess.PIPE,
+                stdout=subprocess.PIPE,
+                stderr=stderr,
+                text=True,
+            )
+        self.until("waiting")
+
+    def until(self, line):
+        seen = []
+        while line not in seen:
+            seen.append(self.process.stdout.readline().strip())
+            assert seen[-1], self.log()
+        return seen
+
+    def run(self, source):
+        print(source, file=self.process.stdin, flush=True)
+        self.until("done")
+
+    def ask(self):
+        self.process.send_signal(signal.SIGUSR2)
+
+    def log(self):
+        return (self.folder / "stderr").read_text()
+
+    def take_trace(self):
+        """The numbers of our spans, in a trace that is then removed."""
+        wait_for(lambda: list(self.folder.glob("out_*.json")))
+        (path,) = self.folder.glob("out_*.json")
+        events = json.loads(path.read_text())["traceEvents"]
+        path.unlink()
+        spans = [event for event in events if event["name"] == NAME]
+        assert {f"out_{span['pid']}.json" for span in spans} == {path.name}
+        return sorted(span["args"]["number"] for span in spans)
+
+    def finish(self):
+        self.process.stdin.close()
+        assert self.process.wait(25) == 0, self.log()
+        return self.log()
+
+
+@pytest.fixture
+def start(tmp_path):
+    started = []
+
+    def run(config, command=(), **environment):
+        started.append(Service(tmp_path, config, command, environment))
+        return started[-1]
+
+    yield run
+    for service in started:
+        service.process.stdin.close()
+        service.process.kill()
+        service.process.wait()
+        service.process.stdout.close()
+
+
+@pytest.mark.parametrize("enable", ["ENABLE_SIGUSR2=yes\n", ""])
+def test_a_signal_gives_a_trace_of_our_spans_again_and_again(enable, start, tmp_path):
+    service = start(enable + QUICK)
+    last = -1
+    for _ in range(2):
+        service.ask()
+        service.until("waiting")
+        numbers = service.take_trace()
+        assert numbers == list(range(numbers[0], numbers[-1] + 1)) and numbers[0] > last
+        last = numbers[-1]
+    assert service.finish() == ""
+    assert sorted(os.listdir(tmp_path)) == ["kineto.conf", "service.py", "stderr"]
+
+
+def test_the_state_can_be_read_and_a_second_request_is_refused_meanwhile(start):
+    service = start(QUICK.replace("SECS=0", "SECS=1").replace("=200", "=600"))
+    service.ask()
+    assert service.until("warm-up") == ["warm-up"]
+    service.ask()
+    assert service.until("waiting") in (
+        ["collecting", "processing", "waiting"],
+        ["collecting", "waiting"],
+    )
+    assert service.take_trace()
+    assert "was refused: another is being served" in service.finish()
+
+
+def test_a_recording_that_holds_kineto_wins_and_each_refusal_is_logged(start, tmp_path):
+    service = start(QUICK)
+    service.run("session = optix.profile('run.optix', backend='cpu').start()")
+    for count in (1, 2):
+        service.ask()
+        wait_for(lambda: service.log().count("refused: a recording holds") == count)  # noqa: B023
+    service.run("session.stop()")
+    assert not list(tmp_path.glob("out_*"))
+    assert NAME in [row.name for row in optix.load(tmp_path / "run.optix").summary().names]
+
+    service.ask()
+    assert service.take_trace()
+
+
+@pytest.mark.parametrize("interruption", ["optix.profile('run.optix').start()", "sys.exit()"])
+def test_a_request_that_is_cut_short_gives_what_it_has(interruption, start):
+    service = start(REQUEST + "ACTIVITIES_DURATION_SECS=600\n")
+    service.ask()
+    service.until("collecting")
+    service.run("pass")
+    print(interruption, file=service.process.stdin, flush=True)
+    assert service.take_trace()
+    assert "was cut short" in service.finish()
+
+
+def test_optix_run_listen_records_and_does_not_stand_in_the_way(start, tmp_path):
+    service = start(QUICK, ["-m", "optix", "run", "--listen", "-o", "run.optix"])
+    for _ in range(5):
+        service.run("pass")
+    service.ask()
+    numbers = service.take_trace()
+    assert "warning" not in service.finish()
+    names = optix.load(tmp_path / "run.optix").summary().names
+    assert numbers[0] >= 4 and [row.calls for row in names if row.name == NAME] >= [numbers[-1]]
+
+
+def test_a_programs_own_signal_handler_still_runs(python, tmp_path):
+    (tmp_path / "kineto.conf").write_text("ENABLE_SIGUSR2=yes\n" + QUICK)
+    source = """
+        import glob, signal, time, optix
+        signal.signal(signal.SIGUSR2, lambda *_: print("mine"))
+        optix.listen()
+        signal.raise_signal(signal.SIGUSR2)
+        while not glob.glob("out_*.json"):
+            time.sleep(0.01)
+    """
+    assert python(source, env={"KINETO_CONFIG": "kineto.conf"}).stdout == "mine\n"
+
+
+class Daemon:
+    """Speaks dynolog's side of the protocol, on a socket in the test's folder."""
+
+    HEADER = struct.Struct("N32s")
+
+    def __init__(self):
+        self.socket = socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM)
+        self.socket.bind("./dynolog")
+        self.socket.settimeout(60)
+
+    def answer_poll(self, config):
+        """Returns the pid that asked, once it is ready for activities."""
+        while True:
+            message, client = self.socket.recvfrom(4096)
+            assert self.HEADER.unpack_from(message)[1].rstrip(b"\0") == b"req"
+            kinds, _, _, pid = struct.unpack_from("iiqi", message, self.HEADER.size)
+            text = config.encode() if kinds & 2 else b""
+            self.socket.sendto(self.HEADER.pack(len(text), b"req") + text, client)
+            if text:
+                return pid
+
+
+def test_the_daemon_asks_by_time_and_by_steps(start, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    daemon = Daemon()
+    service = start("ON_DEMAND_CONFIG_UPDATE_INTERVAL_SECS=1\n", KINETO_USE_DAEMON="1")
+
+    start_ms = int(time.time() * 1000) + 100
+    assert daemon.answer_poll(QUICK + f"PROFILE_START_TIME={start_ms}") == service.process.pid
+    assert service.take_trace()
+
+    steps = "PROFILE_START_ITERATION=0\nPROFILE_START_ITERATION_ROUNDUP=10\nACTIVITIES_ITERATIONS=3"
+    daemon.answer_poll(REQUEST + steps)
+    numbers = service.take_trace()
+    assert numbers == [numbers[0] + step for step in range(3)] and numbers[0] % 10 == 0
+
+    daemon.answer_poll("ACTIVITIES_DURATION_MSECS=soon")
+    wait_for(lambda: "not a valid KEY=VALUE" in service.log())
+    daemon.socket.close()
+    assert service.finish().count("\n") == 1
+
+
+def test_a_daemon_that_is_down_is_silent_and_a_forked_child_exits(python):
+    source = """
+        import os, sys, optix
+        optix.listen()
+        if os.fork() == 0:
+            try:
+                optix.listen()
+            except optix.OptixError as error:
+                sys.exit(0 if "call listen() in each child" in str(error) else 1)
+            sys.exit(1)
+        assert os.wait()[1] == 0
+    """
+    settings = {"KINETO_USE_DAEMON": 1, "KINETO_IPC_SOCKET_DIR": ".", "PYTHONWARNINGS": "ignore"}
+    assert python(source, env=settings).stderr == ""
+
+
+@pytest.mark.parametrize(
+    ("config", "folder", "message"),
+    [
+        ("ENABLE_SIGUSR2=yes\r\n", ".", "KINETO_CONFIG names is not a valid KEY=VALUE"),
+        ("", "./" * 40, "KINETO_IPC_SOCKET_DIR is too long"),
+    ],
+)
+def test_a_bad_set_up_is_an_error(config, folder, message, python, tmp_path):
+    (tmp_path / "kineto.conf").write_bytes(config.encode())
+    settings = {"KINETO_CONFIG": "kineto.conf", "KINETO_IPC_SOCKET_DIR": folder}
+    result = python(
+        "import optix; optix.listen()", env={**settings, "KINETO_USE_DAEMON": 1}, status=1
+    )
+    assert "OptixError" in result.stderr and message in result.stderr

@@ -1,0 +1,1 @@
+"""Holds the cuda13 back end of optix, in lib. There is nothing to import."""
