@@ -39,13 +39,13 @@ STAND_IN = {
     "compiler/compiler.py": """
         from triton import backends, knobs
         def compile(src):
-            listener, stages, files = knobs.compilation.listener, {}, {}
+            listener, stages, metadata_group = knobs.compilation.listener, {}, {}
             backends.Backend().add_stages(stages, src)
             for name, stage in stages.items():
-                files[f"k.{name}"] = f"k.{name}"
+                metadata_group[f"k.{name}"] = f"k.{name}"
                 with open(f"k.{name}", "w") as file:
                     file.write(stage(None, {}))
-            listener(src=src, metadata={}, metadata_group=files, times=None, cache_hit=False)
+            listener(src=src, metadata_group=metadata_group, cache_hit=False)
     """,
 }
 KERNEL = """
@@ -153,7 +153,8 @@ def test_a_killed_compilation_shows_the_stage_that_it_was_in(cli, kernel):
     result = cli("run", "--compile", kernel, "die", status=-signal.SIGKILL)
     assert "Kernel k (unfinished)" in result.stderr
     (report,) = json.loads(cli("report", "run.optix", "--json").stdout)["compile"]
-    last = report["stages"][-1]
+    *_, ttir, last = report["stages"]
+    assert ttir["ir"]["operations"] == 2
     assert (last["name"], last["python"][0]["name"]) == ("llir", "make_llir")
 
 

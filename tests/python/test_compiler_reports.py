@@ -92,6 +92,7 @@ def each_line(template):
 SAVED = {
     "plain": str,
     "bom and crlf": lambda text: "\ufeff" + text.replace("\n", "\r\n"),
+    "from a web page": lambda text: text.replace(" ", "\xa0"),
     "utf-16": lambda text: text.encode("utf-16"),
     "gzip": lambda text: gzip.compress(text.encode()),
     "colour": each_line("\x1b[1;31m{}\x1b[0m\x1b[K\n"),
@@ -109,9 +110,10 @@ def test_reports_read_the_same_however_they_were_saved(read, saved):
     assert read(saved(MLIR + LLVM + MLIR_JSON + MLIR)) == [MLIR_READ, LLVM_READ, *[MLIR_READ] * 2]
 
 
-@pytest.mark.parametrize("layout", [{}, {"indent": 2, "sort_keys": True}])
+@pytest.mark.parametrize("layout", [{}, {"sort_keys": True}, {"indent": 2, "sort_keys": True}])
 def test_json_reads_the_same_after_another_tool_laid_it_out(read, layout):
-    assert read(json.dumps(json.loads(MLIR_JSON), **layout)) == read(MLIR_JSON) == [MLIR_READ]
+    text = json.dumps(json.loads(MLIR_JSON), **layout).replace("1.0,", "1,")
+    assert read(f"```json\n{text}\n```") == read(MLIR_JSON) == [MLIR_READ]
 
 
 def test_lines_of_two_ranks_are_kept_apart(read):

@@ -67,8 +67,10 @@ def add_compilation(
     ]
     apart = _assign(printed, [stage for own in stages for stage in own])
     threads, kernels = Threads(data), []
-    for (first, *_, last), own in zip(compilations, stages, strict=True):
-        summed = [stage.summed(last.ir.get(stage.name)) for stage in own]
+    for history, own in zip(compilations, stages, strict=True):
+        first, last = history[0], history[-1]
+        ir = {name: found for event in history for name, found in event.ir.items()}
+        summed = [stage.summed(ir.get(stage.name)) for stage in own]
         kernels.append(
             CompileReport(
                 first.kernel,

@@ -14,7 +14,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from optix._errors import OptixError
-from optix._formats.log_lines import head_text, plain_lines, scaled
+from optix._formats.log_lines import plain_lines, scaled
 from optix._formats.source import Source
 from optix._model.data import TraceData
 from optix._model.profiles import CompileReport, Pass, sum_passes
@@ -24,16 +24,18 @@ _MLIR_TITLE = "Execution time report"
 _MAX_JSON_CHARACTERS = 64 << 20
 
 _NUMBER = r"-?\d{1,9}\.\d{1,9}"
+_JSON_NUMBER = r"-?\d{1,9}(?:\.\d{1,20})?"
 _BANNER = re.compile(r"===-{20,200}===\s*$")
 _TOTAL = re.compile(rf"Total Execution Time: ({_NUMBER}) seconds(?: \(({_NUMBER}) wall clock)?")
 _COLUMN = re.compile(r"-- ?(User Time|System Time|User\+System|Wall Time|Mem|Instr|Name) ?--")
 # LLVM prints dashes in a column whose total is zero, and nan% has been seen from MLIR.
 _CELL = re.compile(rf"({_NUMBER}) +\( *-?(?:[\d.]{{1,12}}|nan|inf)%\)|(?<!\S)-----(?!\S)")
 _JSON_ROW = re.compile(
-    rf'"wall": ?\{{"duration": *({_NUMBER}), ?"percentage":[^}}]{{1,20}}\}}, ?'
+    rf'"wall": ?\{{"duration": *({_JSON_NUMBER}), ?"percentage":[^}}]{{1,20}}\}}, ?'
     r'"name": ?"(.{0,2000}?)"(?=, ?"passes"|\})'
 )
-_SIGN = re.compile(rb'--Wall Time--|"percentage"')
+_JSON_START = re.compile(r'\[\s*\{\s*"(?:name|user|wall|passes)"')
+_SIGN = re.compile(rb'--Wall[ \xc2\xa0]{1,2}Time--|"percentage"')
 # Rows that only add up other rows.
 _GROUP = re.compile(r"root|'.*' Pipeline|Pipeline Collection\b.*")
 # How launchers mark the lines of processes that share a log.
@@ -50,11 +52,11 @@ def recognises(source: Source) -> bool:
 
 
 def read(source: Source) -> TraceData:
-    reports = _json_document(source) or parse(plain_lines(source))
+    reports = parse(plain_lines(source)) or _reformatted_json(source)
     if not reports:
         raise OptixError(
-            f"{source.path} has no row of a timing report: save all that the compiler printed, "
-            "as with 2> timing.txt"
+            f"{source.path} has no readable row of a timing report: save all that the "
+            "compiler printed, as with 2> timing.txt"
         )
     unfinished = sum(not report.finished for report in reports)
     return TraceData(
@@ -173,19 +175,19 @@ class _Writer:
             table.add(name, scaled(wall, _SECOND))
 
 
-def _json_document(source: Source) -> list[CompileReport]:
-    """The report in a file that is nothing but MLIR's JSON, however it was laid out since."""
-    if not re.match(r"\s*\[\s*\{", head_text(source)):
-        return []
+def _reformatted_json(source: Source) -> list[CompileReport]:
+    """MLIR's JSON after a tool has indented it or sorted its keys."""
     lines, size = [], 0
     for line in plain_lines(source):
         lines.append(line)
         size += len(line) + 1
         if size > _MAX_JSON_CHARACTERS:
             return []
-    table = _Table(_MLIR_TITLE)
+    text, table = "\n".join(lines), _Table(_MLIR_TITLE)
+    if not (start := _JSON_START.search(text)):
+        return []
     try:
-        for row in _nested_rows(json.loads("\n".join(lines))):
+        for row in _nested_rows(json.JSONDecoder().raw_decode(text, start.start())[0]):
             table.add(str(row["name"]), round(float(row["wall"]["duration"]) * _SECOND))
     except (ValueError, TypeError, KeyError, OverflowError, RecursionError):
         return []

@@ -12,7 +12,8 @@ _DECORATION = re.compile(r"\x1b(?:\[[0-9;:?]*[A-Za-z]|\([AB0])|\ufeff")
 
 
 def undecorated(text: str) -> str:
-    return _DECORATION.sub("", text)
+    # Text copied from a web page keeps its columns with no-break spaces.
+    return _DECORATION.sub("", text).replace("\xa0", " ")
 
 
 def plain_lines(source: Source) -> Iterator[str]:

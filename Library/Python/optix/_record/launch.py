@@ -35,6 +35,10 @@ def _environment(options: Options, path: Path, run: int) -> dict[str, str]:
         from optix._record import backends
 
         environment |= backends.child_environment(options)
+    if importlib.util.find_spec("optix._record.torch_ops"):
+        from optix._record import torch_ops
+
+        environment |= torch_ops.child_environment(options)
     site = str(Path(__file__).with_name("site"))
     environment["PYTHONPATH"] = os.pathsep.join(filter(None, [site, os.environ.get("PYTHONPATH")]))
     return environment

@@ -25,8 +25,9 @@ from optix._record import features, side_files
 from optix._record.compilers.stderr import FilteredStderr
 from optix._record.options import Options
 from optix._record.sampler.client import Sampler
-from optix._record.sampling import COMPILE_RATE, sample_rate
+from optix._record.sampling import sample_rate
 
+_PERF_RATE = 100  # perf does not stop the program
 _TIMING_FLAGS = {
     r"(?:mlir|triton|iree|torch-mlir|stablehlo|circt)-opt": "--mlir-timing",
     r"opt|llc": "-time-passes",
@@ -54,7 +55,7 @@ def watching(program: str, options: Options, capture: Path, run: int) -> Iterato
     if not _is_python(program):
         if options.compile:
             starts[REPORTS] = FilteredStderr
-        rate = sample_rate(options) if options.sample_rate else COMPILE_RATE
+        rate = sample_rate(options) if options.sample_rate else _PERF_RATE
         starts[SAMPLES] = partial(Sampler, rate, children=True)
     helpers = {}
     for suffix, start in starts.items():

@@ -17,7 +17,7 @@ from optix._record.side_files import PerProcess
 # The default is a power of two so that the sampler can halve it.
 DEFAULT_RATE = 16
 # A compilation is not production, and a kernel can be over in a second.
-COMPILE_RATE = 50
+COMPILE_RATE = 32
 HIGHEST_RATE = 1000
 
 

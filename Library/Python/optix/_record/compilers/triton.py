@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import contextlib
 import itertools
+import math
 import sys
 import threading
 import time
@@ -24,6 +25,7 @@ Emit = Callable[[dict[str, Any]], None]
 
 _SETUP = "setup"  # options and the cache key, which the first time means hashing all of Triton
 _SOURCE = "source"  # Triton's name for the IR that it makes from the Python code
+_QUICK_BYTES = 100_000
 _COMPILER = "triton.compiler.compiler"
 
 
@@ -78,10 +80,7 @@ class TritonHooks:
 
     def _listen(self, number: int, theirs: Callable[..., None] | None, **reported: Any) -> None:
         now = time.time_ns()
-        described = {}
-        for name, path in reported.get("metadata_group", {}).items():
-            with contextlib.suppress(OSError):
-                described[name.rpartition(".")[2]] = ir.describe(Path(path))
+        described = _describe(reported.get("metadata_group", {}), math.inf)
         cached = bool(reported.get("cache_hit"))
         self._event(number, None, time=now, finished=True, cached=cached, ir=described)
         if theirs:
@@ -100,7 +99,9 @@ class TritonHooks:
         return add_stages
 
     def _run_stage(self, number: int, name: str, stage: Callable[..., Any], *args: Any) -> Any:
-        self._event(number, name)
+        # The listener may never come, so look now at the IR that is quick to count.
+        saved = sys._getframe(1).f_locals.get("metadata_group", {})
+        self._event(number, name, ir=_describe(saved, _QUICK_BYTES))
         try:
             return stage(*args)
         except BaseException:
@@ -123,6 +124,16 @@ class TritonHooks:
             native = sys.modules["triton._C.libtriton"].ir
             while time.thread_time() < deadline:
                 native.load_dialects(native.context())
+
+
+def _describe(files: dict[str, str], largest: float) -> dict[str, Any]:
+    """The IR in Triton's cache, by the stage that made it."""
+    described = {}
+    for name, path in files.items():
+        with contextlib.suppress(OSError):
+            if Path(path).stat().st_size <= largest:
+                described[name.rpartition(".")[2]] = ir.describe(Path(path))
+    return described
 
 
 def _set_listener(knobs: object, listener: object) -> None:

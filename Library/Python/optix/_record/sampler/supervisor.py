@@ -23,6 +23,7 @@ _LOOKS_PER_CHECK = 5
 _BUDGET = 0.035  # by the median pause; the longer ones take the whole to about 5%
 _PERF_PER_SAMPLE = 2  # so that one of perf's samples lies near each of py-spy's
 _NOTABLE = 0.1
+_READING_SYMBOLS_NS = 200_000_000  # a pause that comes once for a library, whatever the rate
 _PACKAGE = Path(__file__).parents[2]
 _OWN_FILES = (f"{_PACKAGE}/_record/", f"{_PACKAGE}/_cli/", "<frozen runpy>")
 
@@ -152,7 +153,8 @@ def _caveats(spies: Sequence[PySpy], began: int, ended: int) -> Iterator[str]:
             "samples count for more: give a sample rate to keep it constant"
         )
     pauses = (pause for spy in spies for pause in spy.pauses if began <= pause.start <= ended)
-    stopped = sum(pause.end - pause.start for pause in pauses) / max(ended - began, 1)
+    lengths = (pause.end - pause.start for pause in pauses)
+    stopped = sum(ns for ns in lengths if ns < _READING_SYMBOLS_NS) / max(ended - began, 1)
     if ended - began > 10**9 and stopped >= _NOTABLE:
         yield (
             f"sampling kept the program stopped for {stopped:.0%} of its time, which the "
