@@ -242,3 +242,10 @@ def test_an_event_that_lost_its_brackets_does_not_swallow_a_long_file(tmp_path):
     text = '{"traceEvents":[{"ph":"X","args":{"dims":[' + ",".join(events) + "]}"
     summary = load(tmp_path, text.encode()).summary()
     assert (summary.spans, summary.lost) == (70, 1)
+
+
+def test_the_zeros_that_a_crash_leaves_cost_no_whole_event(tmp_path):
+    text = TEXT.encode()
+    trace = load(tmp_path, text[: extents(text)[5][0] + 9] + bytes(70 << 20))
+    assert rows(trace, *COLUMNS) == expected(EVENTS[:5])
+    assert trace.summary().truncated

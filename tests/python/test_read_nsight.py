@@ -95,10 +95,10 @@ def test_the_environment_is_never_read(tmp_path, monkeypatch):
     assert not tables & {"TARGET_INFO_SYSTEM_ENV", "META_DATA_CAPTURE"}
 
 
-def test_an_old_schema_has_other_columns_and_fewer_tables(tmp_path):
+def test_other_versions_have_other_columns_and_tables(tmp_path):
     tables = {
         "StringIds(id, value)": STRINGS,
-        "CUPTI_ACTIVITY_KIND_RUNTIME(start, end, globalTid, name)": [(1, 3, THREAD, 3)],
+        "CUPTI_ACTIVITY_KIND_RUNTIME_V2(start, end, globalTid, name)": [(1, 3, THREAD, 3)],
         "NVTX_EVENTS(start, end, eventType, text, globalTid)": [(2, 0, 59, "open", THREAD)],
     }
     trace = optix.load(export(tmp_path / "old.sqlite", tables))

@@ -19,9 +19,32 @@ std::string_view take_digits(std::string_view& text) {
     return digits;
 }
 
+// The usual spelling, of at most 15 digits and 3 decimals, which cannot overflow; else `no_time`.
+std::int64_t plain(std::string_view text) {
+    std::int64_t value = 0;
+    std::size_t at = 0;
+    const auto add_digits = [&](std::size_t most) {
+        const std::size_t first = at;
+        const std::size_t last = std::min(text.size(), at + most);
+        for (; at < last && text[at] >= '0' && text[at] <= '9'; ++at) {
+            value = value * 10 + (text[at] - '0');
+        }
+        return at - first;
+    };
+    if (add_digits(15) == 0) return no_time;
+    std::size_t decimals = 0;
+    if (at < text.size() && text[at] == '.') {
+        ++at;
+        decimals = add_digits(3);
+    }
+    for (; decimals < 3; ++decimals) value *= 10;
+    return at == text.size() ? value : no_time;
+}
+
 }  // namespace
 
 std::int64_t nanoseconds(std::string_view microseconds) {
+    if (const std::int64_t value = plain(microseconds); value != no_time) return value;
     std::string_view text = microseconds;
     if (skip(text, '"') && !text.empty()) text.remove_suffix(1);
     const bool negative = skip(text, '-');

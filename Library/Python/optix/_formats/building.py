@@ -93,10 +93,10 @@ class Damage:
             what = "cut short" if self.cut else "damaged"
             found.append(
                 f"the file is {what}: at least {counted(self.unreadable, 'event')} could not be "
-                "read; every whole event was"
+                "read, and the rest are shown"
             )
         elif self.cut:
-            found.append("the file is cut short: every event before the cut was read")
+            found.append("the file is cut short: the events before the cut are shown")
         if self.mended:
             found.append(
                 f"mended {counted(self.mended, 'event')} with invalid JSON, such as an unescaped "

@@ -39,6 +39,7 @@ def read(source: Source) -> TraceData:
     found = Collector(source.arguments)
     for batch in stream:
         found.add(batch)
+        del batch  # the next one then reuses its memory, which is still in the cache
     members = _members(stream.before + b"\n" + stream.after)
     spans = found.spans.view()
     unmatched = _close_spans(found, spans)

@@ -110,7 +110,8 @@ class Collector:
                 ]
             )
         indices = np.zeros(len(cells.events), np.int32)
-        if cells.args and len(kept := np.intersect1d(list(cells.args), rows)):
+        indices[list(cells.args)] = 1
+        if len(kept := rows[indices[rows] != 0]):
             indices[kept] = self.arguments.add([cells.args[row] for row in kept.tolist()])
         return indices[rows]
 
@@ -163,14 +164,17 @@ class Collector:
     def _add_counters(self, cells: Cells, rows: Rows) -> None:
         """An event has a value for each of its series."""
         sources, labels, values = [], [], []
+        known: dict[tuple[str, str], int] = {}
         for row, event in zip(rows.tolist(), cells.picked(rows), strict=True):
             name = (event.name or "") + ("" if _id(event) is None else f"[{_id(event)}]")
             for series, text in members_of(event.args).items():
                 value = _number(bytes(text))
                 if value is not None and not series.startswith("optix."):
                     full = name if series in ("value", "", event.name) else f"{name} {series}"
+                    if (key := (full, event.cat or "")) not in known:
+                        known[key] = self.labels[Label(*key)]
                     sources.append(row)
-                    labels.append(self.labels[Label(full, event.cat or "")])
+                    labels.append(known[key])
                     values.append(value)
         self.counters.add(
             len(sources),

@@ -108,7 +108,9 @@ def _readings(text: str) -> Iterator[str]:
 
 
 def _escaped(string: re.Match[str]) -> str:
-    if re.search(r'"(?:ph|ts)"\s*:\s*["\d].*"pid"\s*:', string[2], re.DOTALL):
+    if re.search(r'"(?:ph|ts)"\s*:\s*["\d]', string[2]) and re.search(
+        r'"cat"\s*:|"dur"\s*:', string[2]
+    ):
         return string[0]  # not one string: bytes are missing, and this is the next event
     content = _ESCAPE_OR_STRAY.sub(lambda found: found[1] or "\\" + found[0], string[2])
     return string[1] + content + string[3]

@@ -19,7 +19,7 @@ from optix._formats.source import Source
 from optix._model.columns import Int64s
 from optix._native import scanner
 
-BATCH_BYTES = 1 << 20
+BATCH_BYTES = 1 << 19  # its events, decoded, still fit in the processor's cache
 MAX_EVENT_BYTES = 64 << 20
 MAX_SURROUNDING_BYTES = 64 << 20  # of what comes before the events, and of what is kept after them
 
@@ -152,14 +152,18 @@ class EventStream:
         return np.frombuffer(pieces, np.int64).reshape(-1, 3), used, stop
 
     def _resynchronise(self) -> tuple[Int64s, int]:
-        """An event that does not end has lost a bracket if there are events inside it."""
+        """Text that gives no event within the limit is damage, unless it could be one event."""
         pieces, _, _ = self._scan(final=True)
-        if len(pieces) < 2:
+        if len(pieces) > 1:  # an event lost a bracket, and these are the ones after it
+            return pieces[:-1], int(pieces[-1, 0])
+        if self._text.startswith(b"{") and b"\0" not in self._text:
             raise OptixError(
                 f"{self._path} has an event larger than the limit of {MAX_EVENT_BYTES >> 20} MiB: "
                 "shorten or remove its arguments"
             )
-        return pieces[:-1], int(pieces[-1, 0])
+        # A long log, or the zeros that a crash leaves in a file.
+        self._damage.unreadable += _PIECE_OF_JSON.search(self._text) is not None
+        return pieces[:0], len(self._text)
 
     def _decode(self, pieces: Int64s) -> Batch:
         flags = pieces[:, 2]

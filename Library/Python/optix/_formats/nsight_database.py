@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import re
 import sqlite3
 from collections.abc import Iterator, Sequence
 from typing import Any
@@ -12,7 +13,7 @@ from optix._formats.building import Damage
 from optix._formats.source import Source
 
 BATCH_ROWS = 8192
-MAX_VALUE_BYTES = 64 << 20
+_TABLE = re.compile(r"(\w+?)(_V\d)?")
 _MAX_SKIPS = 1 << 16
 _LAST_ROWID = 2**63 - 1
 
@@ -25,18 +26,23 @@ class Database:
         self._connection = connection
         # Only real tables: a view or a virtual table is a program, which may never end.
         listing = "SELECT name FROM sqlite_master WHERE type = 'table' AND rootpage > 0"
-        self.tables = {str(name) for (name,) in connection.execute(listing)}
+        names = sorted(str(name) for (name,) in connection.execute(listing))
+        # By the name without a suffix such as _V2; of several versions, the latest.
+        self.tables = {found[1]: name for name in names if (found := _TABLE.fullmatch(name))}
 
     def columns(self, table: str) -> set[str]:
         if table not in self.tables:
             return set()
-        return {row[1] for row in self._connection.execute(f'PRAGMA table_info("{table}")')}
+        return {
+            row[1] for row in self._connection.execute(f'PRAGMA table_info("{self.tables[table]}")')
+        }
 
     def batches(self, table: str, *columns: str | Sequence[str]) -> Iterator[list[Row]]:
         """Rows of the columns. Of several names the first that exists is taken; of none, NULL."""
         present = self.columns(table)
         if not present:
             return
+        table = self.tables[table]
         choices = [[names] if isinstance(names, str) else names for names in columns]
         chosen = [next((f'"{n}"' for n in names if n in present), "NULL") for names in choices]
         query = f'SELECT {", ".join(chosen)}, rowid FROM "{table}" WHERE rowid >= ? ORDER BY rowid'
@@ -99,7 +105,6 @@ def open_database(source: Source) -> Iterator[Database]:
             uri = f"{path.absolute().as_uri()}?mode=ro&immutable=1"
             with contextlib.closing(sqlite3.connect(uri, uri=True)) as connection:
                 connection.text_factory = lambda text: text.decode(errors="replace")
-                connection.setlimit(sqlite3.SQLITE_LIMIT_LENGTH, MAX_VALUE_BYTES)
                 connection.execute("PRAGMA trusted_schema = OFF")
                 # Nothing can be written; this only makes SQLite accept a file that is cut short.
                 connection.execute("PRAGMA writable_schema = ON")
