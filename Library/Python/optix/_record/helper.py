@@ -1,7 +1,7 @@
 """Helper processes: for work that must go on while the program holds the GIL, or after it dies.
 
-A helper is no child of the program, so ``os.wait()`` never sees it, and it has a session of its
-own, so Ctrl-C does not reach it. It imports only the standard library and the modules it names.
+A helper is no child of the program, so ``os.wait()`` never sees it, and it has a process group of
+its own, so Ctrl-C does not reach it. It imports only the standard library and the modules it names.
 """
 
 from __future__ import annotations
@@ -48,7 +48,7 @@ class Helper:
                     stderr=subprocess.DEVNULL,
                     pass_fds=pass_fds,
                     env={name: value for name, value in os.environ.items() if name != "LD_PRELOAD"},
-                    start_new_session=True,
+                    process_group=0,
                     check=False,
                 )
         except BaseException:

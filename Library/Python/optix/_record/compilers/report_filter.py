@@ -10,6 +10,7 @@ import json
 import os
 import re
 import select
+import signal
 import sys
 from collections.abc import Callable
 
@@ -186,5 +187,6 @@ class _Relay:
 
 
 def main(source: str, target: str) -> None:
+    signal.signal(signal.SIGTTOU, signal.SIG_IGN)  # it writes to the terminal from the background
     reply("ready")
     _Relay(int(source), int(target)).run()

@@ -7,6 +7,7 @@ such as Triton's: py-spy's unwinder stops at the first frame of one.
 from __future__ import annotations
 
 import contextlib
+import fcntl
 import mmap
 import os
 import re
@@ -25,10 +26,12 @@ from optix._record.sampler.py_spy import SamplerError
 from optix._record.sampler.result import Frame, Sample, unnamed
 
 _STACK_BYTES = 32768
+_PIPE_BYTES = 1 << 20
 _TIMEOUT_S = 60
 _HEADER = re.compile(r"\s*(\d+)/(\d+)\s+(\d+)\.(\d{9}):")
 _FRAME = re.compile(r"\s+[0-9a-f]+ (.+) \((/.*|\[.*\])\)$")
 INTERPRETER = "_PyEval_EvalFrameDefault"
+_ROOT = unnamed("")  # marks a stack as whole
 
 
 class Perf:
@@ -65,6 +68,8 @@ class Perf:
                 env=env,
             )
         assert self._record.stdout is not None
+        with contextlib.suppress(OSError):  # room for the samples that come while symbols load
+            fcntl.fcntl(self._record.stdout, fcntl.F_SETPIPE_SZ, _PIPE_BYTES)
         self._record.stdout.close()
         os.write(self._commands, b"ping\n")
         os.close(commands)
@@ -176,7 +181,7 @@ def complete(samples: Sequence[Sample], deep: Sequence[Sample]) -> list[Sample]:
                 if other.tid == sample.tid and _python(other) == python
             ]
             if near := _nearest(by_thread[sample.tid], sample.time, alike[0], alike[-1]):
-                sample = sample._replace(stack=python + near.stack)
+                sample = sample._replace(stack=(_ROOT, *python, *near.stack))
         completed.append(sample)
     return completed
 

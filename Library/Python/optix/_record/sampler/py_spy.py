@@ -11,6 +11,7 @@ import os
 import re
 import signal
 import subprocess
+import time
 from bisect import bisect_right
 from collections.abc import Iterator
 from dataclasses import dataclass, field
@@ -83,6 +84,12 @@ class PySpy:
         return bool(chunk)
 
     def stop(self) -> None:
+        # py-spy says that it samples before it can be told to stop and save.
+        deadline = time.monotonic() + _STOP_TIMEOUT_S
+        while self._process.poll() is None and time.monotonic() < deadline:
+            if _catches_interrupt(self._process.pid):
+                break
+            time.sleep(0.002)
         self._process.send_signal(signal.SIGINT)
         try:
             self._said += self._process.communicate(timeout=_STOP_TIMEOUT_S)[0]
@@ -94,7 +101,8 @@ class PySpy:
     def samples(self) -> Iterator[Sample]:
         """Every thread's stack at each pause."""
         if not self._trace.exists():
-            raise SamplerError(self._complaint())
+            self.failed_share = 1.0
+            return
         self._read_log()
         if not self.pauses:
             raise SamplerError("this py-spy does not log its samples: install version 0.4")
@@ -137,23 +145,29 @@ class PySpy:
                 if not (found := _LOG_LINE.match(line.decode(errors="replace"))):
                     continue
                 second, nanoseconds, module, verb, tid = found.groups()
-                time = int(datetime.fromisoformat(f"{second}Z").timestamp()) * 10**9
-                time += int(nanoseconds)
+                at = int(datetime.fromisoformat(f"{second}Z").timestamp()) * 10**9
+                at += int(nanoseconds)
                 # py-spy starts its clock between reading its options and opening the process.
                 if not self._origin and module != "py_spy::config":
-                    self._origin = time
+                    self._origin = at
                 if verb == "at":
                     if not self.pauses or self.pauses[-1].sampled:
-                        self.pauses.append(Pause(time, time))
+                        self.pauses.append(Pause(at, at))
                     self.pauses[-1].tids.add(int(tid))
                 elif verb and self.pauses:
-                    self.pauses[-1].sampled = self.pauses[-1].sampled or time
-                    self.pauses[-1].end = time
+                    self.pauses[-1].sampled = self.pauses[-1].sampled or at
+                    self.pauses[-1].end = at
 
     def _complaint(self) -> str:
         lines = self._log.read_text(errors="replace").splitlines()
         said = [line for line in lines if re.match(r"Error|Reason|Permission|thread '", line, re.I)]
         return " ".join(said[:3]) or "py-spy ended unexpectedly"
+
+
+def _catches_interrupt(pid: int) -> bool:
+    status = Path(f"/proc/{pid}/status").read_text(errors="replace")
+    caught = re.search(r"SigCgt:\s*(\w+)", status)
+    return caught is None or bool(int(caught[1], 16) >> (signal.SIGINT - 1) & 1)
 
 
 def _apply(event: dict[str, Any], stack: list[Frame], shared: dict[Any, Any]) -> None:

@@ -23,6 +23,8 @@ _LOOKS_PER_CHECK = 5
 _BUDGET = 0.035  # by the median pause; the longer ones take the whole to about 5%
 _PERF_PER_SAMPLE = 2  # so that one of perf's samples lies near each of py-spy's
 _NOTABLE = 0.1
+_MANY_CUT = 0.25
+_FEW_SAMPLES = 20
 _READING_SYMBOLS_NS = 200_000_000  # a pause that comes once for a library, whatever the rate
 _PACKAGE = Path(__file__).parents[2]
 _OWN_FILES = (f"{_PACKAGE}/_record/", f"{_PACKAGE}/_cli/", "<frozen runpy>")
@@ -129,13 +131,15 @@ class _DeepStacks:
                 self._failure = str(error)
 
     def complete(self, samples: list[Sample], warnings: list[str]) -> list[Sample]:
+        if self._perf and any(map(perf.is_cut_short, samples)):
+            samples = perf.complete(samples, list(self._perf.samples()))
         cut = sum(map(perf.is_cut_short, samples))
-        if cut and self._perf:
-            return perf.complete(samples, list(self._perf.samples()))
-        if self._failure and cut > _NOTABLE * sum(not sample.waiting for sample in samples):
+        running = sum(not sample.waiting for sample in samples)
+        if (self._perf or self._failure) and cut > max(_MANY_CUT * running, _FEW_SAMPLES):
             warnings.append(
-                f"{cut:,} samples name a native function but not its native callers, which in a "
-                f"library linked by lld only perf can find, and {self._failure}"
+                f"{cut / running:.0%} of the samples lack their native callers, whose shares are "
+                "therefore too low. In a library linked by lld only perf finds those, and "
+                + (self._failure or "it had no sample in the same call")
             )
         return samples
 
