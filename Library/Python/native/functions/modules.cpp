@@ -1,0 +1,166 @@
+// A span for each call of a torch.nn.Module, with the shapes of its inputs.
+//
+// Every call passes through one Python function, and we change only how that function object is
+// entered. A hook or a wrapper would be traced by torch.compile and torch.fx, change the paths that
+// modules take when they have hooks, and show in tracebacks.
+#include <charconv>
+#include <new>
+#include <string>
+
+#include "functions.h"
+
+namespace optix {
+namespace {
+
+// Of lists and tuples of tensors.
+constexpr int max_depth = 3;
+constexpr Py_ssize_t max_items = 32;
+
+PyFunctionObject* watched = nullptr;
+vectorcallfunc enter_function = nullptr;
+PyTypeObject* tensor_type = nullptr;
+PyObject* without_overrides = nullptr;  // a context manager that switches __torch_function__ off
+
+void set_entry(PyFunctionObject* function, vectorcallfunc entry) noexcept {
+#if PY_VERSION_HEX >= 0x030C0000
+    PyFunction_SetVectorcall(function, entry);
+#else
+    function->vectorcall = entry;
+#endif
+}
+
+// A subclass's own code is not run. Null if it has no shape, as a nested tensor has none.
+PyObject* shape_of(PyObject* tensor) noexcept {
+    static PyObject* const shape = PyUnicode_InternFromString("shape");
+    owned guard;
+    if (!Py_IS_TYPE(tensor, tensor_type) &&
+        (guard.reset(PyObject_CallNoArgs(without_overrides)) == nullptr ||
+         !owned(PyObject_CallMethod(guard.get(), "__enter__", nullptr)))) {
+        PyErr_Clear();
+        return nullptr;
+    }
+    PyObject* sizes = PyObject_GetAttr(tensor, shape);
+    PyErr_Clear();
+    if (guard) {
+        Py_XDECREF(PyObject_CallMethod(guard.get(), "__exit__", "OOO", Py_None, Py_None, Py_None));
+        PyErr_Clear();
+    }
+    return sizes;
+}
+
+void close_list(std::string& json) {
+    if (json.back() == ',') json.pop_back();
+    json += ']';
+}
+
+void append_sizes(std::string& json, PyObject* tensor) {
+    const owned sizes(shape_of(tensor));
+    if (!sizes || !PyTuple_Check(sizes.get())) {
+        json += "null";
+        return;
+    }
+    json += '[';
+    for (Py_ssize_t i = 0; i < PyTuple_GET_SIZE(sizes.get()); ++i) {
+        PyObject* size = PyTuple_GET_ITEM(sizes.get(), i);
+        // Asking a symbolic size for its value would fix it in the compiled graph.
+        if (PyLong_CheckExact(size)) {
+            char digits[24];
+            json.append(digits,
+                        std::to_chars(digits, std::end(digits), PyLong_AsLongLong(size)).ptr);
+        } else {
+            json += "null";
+        }
+        json += ',';
+    }
+    close_list(json);
+}
+
+// As in torch.profiler, what holds no tensor is []. Returns whether it held one.
+bool append_shape(std::string& json, PyObject* value, int depth) {
+    if (PyObject_TypeCheck(value, tensor_type) != 0) {
+        append_sizes(json, value);
+        return true;
+    }
+    const std::size_t start = json.size();
+    bool found = false;
+    json += '[';
+    if (depth < max_depth && (PyTuple_Check(value) || PyList_Check(value))) {
+        for (Py_ssize_t i = 0; i < PySequence_Fast_GET_SIZE(value) && i < max_items; ++i) {
+            const owned item(Py_NewRef(PySequence_Fast_GET_ITEM(value, i)));
+            found |= append_shape(json, item.get(), depth + 1);
+            json += ',';
+        }
+    }
+    if (!found) json.resize(start + 1);
+    close_list(json);
+    return found;
+}
+
+core::token begin_module(PyObject* const* args, Py_ssize_t count, PyObject* keys) {
+    std::string positional = "[";
+    for (Py_ssize_t i = 1; i < count; ++i) {
+        append_shape(positional, args[i], 0);
+        positional += ',';
+    }
+    close_list(positional);
+
+    std::string named;
+    for (Py_ssize_t i = 0; keys != nullptr && i < PyTuple_GET_SIZE(keys); ++i) {
+        PyObject* key = PyTuple_GET_ITEM(keys, i);
+        std::string shape;
+        // An identifier needs no escaping.
+        if (append_shape(shape, args[count + i], 0) && PyUnicode_IsIdentifier(key) == 1) {
+            const char* text = PyUnicode_AsUTF8(key);
+            if (text == nullptr) throw std::bad_alloc();
+            named.append(named.empty() ? "{\"" : ",\"").append(text).append("\":").append(shape);
+        }
+    }
+    if (!named.empty()) named += '}';
+
+    core::argument shapes[] = {{"Input Dims", positional}, {"Keyword Dims", named}};
+    shapes[0].type = shapes[1].type = core::value_type::json;
+    return core::begin_span({Py_TYPE(args[0])->tp_name, "nn_module"},
+                            {shapes, named.empty() ? 1U : 2U});
+}
+
+PyObject* call_module(PyObject* function, PyObject* const* args, std::size_t flags,
+                      PyObject* keys) {
+    core::token begin = 0;
+    if (watched != nullptr && core::active() && PyVectorcall_NARGS(flags) != 0) {
+        try {
+            begin = begin_module(args, PyVectorcall_NARGS(flags), keys);
+        } catch (const std::bad_alloc&) {
+            PyErr_Clear();
+            core::count_lost(1);
+        }
+    }
+    PyObject* result = enter_function(function, args, flags, keys);
+    if (begin != 0) core::end_span(begin);
+    return result;
+}
+
+}  // namespace
+
+PyObject* watch_modules(PyObject* module, PyObject* args) {
+    PyObject *function = nullptr, *tensor = nullptr, *guard = nullptr;
+    if (PyArg_ParseTuple(args, "O!O!O", &PyFunction_Type, &function, &PyType_Type, &tensor,
+                         &guard) == 0) {
+        return nullptr;
+    }
+    Py_DECREF(unwatch_modules(module, nullptr));
+    // These two outlast the recording, for a thread that is still reading a shape.
+    Py_XSETREF(tensor_type, reinterpret_cast<PyTypeObject*>(Py_NewRef(tensor)));
+    Py_XSETREF(without_overrides, Py_NewRef(guard));
+    watched = reinterpret_cast<PyFunctionObject*>(Py_NewRef(function));
+    enter_function = watched->vectorcall;
+    set_entry(watched, call_module);
+    Py_RETURN_NONE;
+}
+
+PyObject* unwatch_modules(PyObject* /*module*/, PyObject* /*unused*/) {
+    if (watched != nullptr) set_entry(watched, enter_function);
+    Py_CLEAR(watched);
+    Py_RETURN_NONE;
+}
+
+}  // namespace optix
