@@ -17,6 +17,9 @@ from types import CodeType, FrameType
 
 from optix._errors import OptixError
 from optix._native import functions, recorder
+
+# The probes import these on first use, with no frame of ours above to hide the import's calls.
+from optix._record import arguments, decorate  # noqa: F401
 from optix._record.options import Options
 
 # The values of `treatment` in native/functions/functions.h.
