@@ -140,7 +140,7 @@ def test_modules_leave_torch_fx_and_torch_compile_alone(record, model):
 
     rows = record(main, modules=True, torch=True)
     assert len(graphs) == 1
-    assert rows.calls()["OptimizedModule"] == 2
+    assert rows.parents("OptimizedModule")[None] == 2
     assert rows.parents("Sequential")["eager"] == 1
 
 
