@@ -187,3 +187,8 @@ def test_what_mlir_opt_prints_is_read(read, execute, display, form):
     ((*_, passes),) = read(printed)
     names = {name for name, *_ in passes if not name.startswith("(A)")}
     assert names == {"Parser", "CSE", "Canonicalizer", "Output"}
+
+
+def test_a_log_can_hold_a_profile_and_reports(read, tmp_path):
+    assert read(f"Total: 2 samples\n  2 100.0% 100.0%  2 100.0% main\n{MLIR}") == [MLIR_READ]
+    assert optix.load(tmp_path / "report.txt").summary().samples.total == 2

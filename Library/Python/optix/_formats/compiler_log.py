@@ -35,7 +35,7 @@ _JSON_ROW = re.compile(
     r'"name": ?"(.{0,2000}?)"(?=, ?"passes"|\})'
 )
 _JSON_START = re.compile(r'\[\s*\{\s*"(?:name|user|wall|passes)"')
-_SIGN = re.compile(rb'--Wall[ \xc2\xa0]{1,2}Time--|"percentage"')
+_SIGN = re.compile(rb'--Wall[ \xc2\xa0]{1,2}Time--|"wall":[ \xc2\xa0]{0,2}\{')
 # Rows that only add up other rows.
 _GROUP = re.compile(r"root|'.*' Pipeline|Pipeline Collection\b.*")
 # How launchers mark the lines of processes that share a log.

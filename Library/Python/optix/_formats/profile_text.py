@@ -7,6 +7,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 
 from optix._errors import OptixError
+from optix._formats import compiler_log
 from optix._formats.cprofile import python_frame
 from optix._formats.log_lines import head_text, plain_lines, scaled
 from optix._formats.source import Source
@@ -60,6 +61,8 @@ def read(source: Source) -> TraceData:
     return TraceData(
         source=str(source.path),
         stacks=Stacks(unit=table.unit, flat=FlatProfile(table.total, table.rows)),
+        # An engineer's log can hold a compiler's reports as well.
+        compile=compiler_log.parse(plain_lines(source)),
         warnings=warnings,
     )
 

@@ -21,7 +21,8 @@ _TEMPLATE_ARGUMENTS = re.compile(r"(?<=\w)(?<!operator)<[^<>]*>")
 # Callers that only dispatch, and so say nothing of what ran.
 _PLUMBING = re.compile(
     r"(?:\w+::)*(?:PassManager|PassModel|function_ref|_Function_handler|\w+PassAdaptor)\b"
-    r"|nanobind::|pybind11::|ffi_call|__libc_start|_start$|\[|.*(?:\$_\d+|lambda.*)::operator(?:\(\))?(?: const)?$"
+    r"|nanobind::|pybind11::|ffi_call|__libc_start|_start$|\["
+    r"|.*(?:\$_\d+|lambda.*)::operator(?:\(\))?(?: const)?$"
 )
 
 
@@ -72,7 +73,7 @@ def hottest(functions: Sequence[FunctionShare], own: int, callers: int) -> list[
     top = [function for function in functions[:own] if function.self]
     by_total: dict[int, FunctionShare] = {}
     for function in functions[len(top) :]:
-        if not _PLUMBING.match(function.name):
+        if not _PLUMBING.match(function.name[:2000]):
             by_total.setdefault(function.cumulative, function)
     return top + [by_total[total] for total in sorted(by_total, reverse=True)[:callers]]
 
