@@ -1,0 +1,123 @@
+"""A few plain sentences on the slow calls of a trace."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
+
+import numpy as np
+
+from optix._analysis.explain import judge, split_calls, warming_up
+from optix._analysis.groups import blocks
+from optix._analysis.outliers import STEPS, Calls, among_first, classify, step_calls
+from optix._analysis.parts import CAUSES, Cover, Stalled
+from optix._analysis.spans import is_wrapper, labels_where
+from optix._analysis.waits import DETAILS
+from optix._model.data import Kind, TraceData
+
+_REASONS = {
+    "compute": "they did more work",
+    "preempted": "they waited for a CPU",
+    "other_process": "another process took the CPU",
+    "own_threads": "another thread of the program took the CPU",
+    "throttled": "the cgroup's CPU limit was reached",
+    "blocked": "they slept or waited for I/O or a lock",
+    "gil": "another thread held the GIL",
+    "other_thread_gc": "another thread was collecting garbage",
+    "page_faults": "of page faults",
+    "gc": "of garbage collection",
+}
+_FALLBACKS = {
+    "schedstat": "Causes are estimated from the scheduler's statistics",
+    "counters": "Preemption, blocking and page faults were not recorded",
+}
+_MOST_NAMES = 3
+_MOST_CANDIDATES = 8
+_FEWEST_CALLS = 5
+_WORTH_SAYING_NS = 1_000_000
+
+
+def slow_calls_sentence(name: str, calls: int, causes: Mapping[str, int]) -> str:
+    """``causes`` counts the slow calls by their detail or, where there is none, their cause."""
+    slow = sum(causes.values())
+    clauses = []
+    for cause, count in Counter(causes).most_common():
+        if reason := _REASONS.get(cause):
+            reason = reason.replace("they ", "it ") if count == 1 else reason
+            clauses.append(f"because {reason}" if count == slow else f"{count:,} because {reason}")
+    if len(clauses) > 1:
+        clauses[-2:] = [" and ".join(clauses[-2:])]
+    head = f"{slow:,} of {calls:,} `{name}` calls {'was' if slow == 1 else 'were'} slow"
+    return ", ".join([head, *clauses]) + "."
+
+
+def source_sentence(source: str | None, reason: str | None) -> str | None:
+    """What a reader should know when the events did not come from the best source."""
+    if source not in _FALLBACKS:
+        return None
+    return f"{_FALLBACKS[source]}{f': {reason}' if reason else ''}."
+
+
+def findings(data: TraceData, *, from_start: bool = True) -> Sequence[str]:
+    """``from_start`` is false for a window of a trace, whose first calls are no warm-up."""
+    stalled = Stalled(data)
+    sentences: list[str] = []
+    said: list[Cover] = []
+    for name, calls in _candidates(data):
+        slow = calls.table.take(calls.rows[calls.slow])
+        total = int(slow.duration.sum())
+        if not len(slow) or total - len(slow) * (calls.median_ns or 0) < _WORTH_SAYING_NS:
+            continue
+        # A slow call makes the spans around it slow, and that is one finding.
+        end = slow.start + slow.duration
+        if any(2 * int(cover.within(slow.start, end).sum()) > total for cover in said):
+            continue
+        said.append(Cover(slow.start, slow.duration))
+        del slow, end
+        sentences += _sentences(stalled, name, calls, from_start)
+        if len(said) == _MOST_NAMES:
+            break
+    notes = (source_sentence(source.name, source.reason) for source in stalled.sources)
+    return (*sentences, *dict.fromkeys(note for note in notes if note and sentences))
+
+
+def _candidates(data: TraceData) -> Iterator[tuple[str, Calls]]:
+    """The user's own repeated spans that have a long call, largest total first; then the steps."""
+    spans, labels = data.spans, len(data.labels)
+    count, total, longest = (np.zeros(labels, np.int64) for _ in range(3))
+    for block in blocks(len(spans)):
+        label, duration = spans.label[block], spans.duration[block]
+        count += np.bincount(label, minlength=labels)
+        np.add.at(total, label, duration)
+        np.maximum.at(longest, label, duration)
+    wanted = (count >= _FEWEST_CALLS) & (longest >= _WORTH_SAYING_NS // 10)
+    wanted &= labels_where(
+        data,
+        lambda x: x.kind == Kind.HOST and x.category == "user_annotation" and not is_wrapper(x),
+    )
+    numbers = np.flatnonzero(wanted)
+    for number in numbers[np.argsort(-total[numbers])][:_MOST_CANDIDATES].tolist():
+        yield data.labels[number].name, classify(spans, np.flatnonzero(spans.label == number))
+    # The first step runs from the start of the recording, so steps speak only where spans cannot.
+    if not len(numbers) and len(data.steps) >= _FEWEST_CALLS and (steps := step_calls(data)):
+        yield STEPS, steps
+
+
+def _sentences(stalled: Stalled, name: str, calls: Calls, from_start: bool) -> Iterator[str]:
+    typical = split_calls(stalled, calls, calls.typical).typical()
+    first = among_first(stalled.data, calls) & from_start
+    causes: Counter[str] = Counter()
+    for block in blocks(len(calls.slow)):
+        verdicts = judge(stalled, calls, calls.slow[block], typical)
+        first[block] = warming_up(first[block], verdicts)
+        kind = verdicts.cause * len(DETAILS) + verdicts.detail
+        for number, count in enumerate(np.bincount(kind).tolist()):
+            cause, detail = divmod(number, len(DETAILS))
+            if count:
+                causes[DETAILS[detail] or CAUSES[cause]] += count
+    yield slow_calls_sentence(name, calls.count, causes)
+    if first.any():
+        process = stalled.process_of[calls.table.track[calls.rows[calls.slow[first]]]]
+        count = int(np.bincount(process).max())
+        which = f"{count:,} `{name}` calls look" if count > 1 else f"`{name}` call looks"
+        yield f"The first {which} like warm-up; --warmup {count} keeps that out of the statistics."

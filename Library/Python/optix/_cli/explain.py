@@ -1,0 +1,32 @@
+"""``optix explain``."""
+
+from __future__ import annotations
+
+import argparse
+
+from optix._analysis.explain import explain
+from optix._render.terminal import make_console, progress
+from optix._trace import existing, load_data
+
+EXAMPLE = "optix explain run.optix request"
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("path", metavar="PATH", help="a file, or a folder with one for each rank")
+    parser.add_argument("name", metavar="NAME", help="a span; 'step' also stands for optix.step()")
+    parser.add_argument("--json", action="store_true", help="print every slow call, as JSON")
+
+
+def run(args: argparse.Namespace) -> int:
+    path = existing(args.path)
+    with progress(f"Reading {path}") as update:
+        result = explain(load_data(path, progress=update), args.name)
+    if args.json:
+        from optix._render.json_text import print_json
+
+        print_json(result)
+    else:
+        from optix._render.explanation import print_explanation
+
+        print_explanation(result, make_console())
+    return 0
