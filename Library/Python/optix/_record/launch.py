@@ -35,7 +35,7 @@ def _environment(options: Options, path: Path, run: int) -> dict[str, str]:
         from optix._record import backends
 
         environment |= backends.child_environment(options)
-    if importlib.util.find_spec("optix._record.torch_ops"):
+    if options.itt or options.torch:
         from optix._record import torch_ops
 
         environment |= torch_ops.child_environment(options)
