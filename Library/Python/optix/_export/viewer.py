@@ -1,7 +1,7 @@
 """Serves one trace, on loopback only, with a page that hands it to Perfetto's UI.
 
-The page fetches the trace and posts it into a frame, as Perfetto's guide to embedding describes.
-The UI works inside the browser, and no other origin is ever allowed to read from this server.
+The page fetches the trace and posts it to the UI's tab, so no other origin is ever allowed to read
+from this server. A frame will not do: the UI fails in one where third-party storage is blocked.
 """
 
 from __future__ import annotations
@@ -25,29 +25,37 @@ _PAGE = Template("""<!doctype html>
 <title>$title</title>
 <link rel="icon" href="data:,">
 <style>
-  body { margin: 0; height: 100vh; display: flex; flex-direction: column; font: 15px system-ui }
-  p { margin: 1em }
-  iframe { flex: 1; border: 0 }
+  :root { color-scheme: light dark; font: 16px system-ui }
+  body { max-width: 36em; margin: 20vh auto; padding: 0 1em; overflow-wrap: anywhere }
+  button { font: inherit; padding: 0.6em 1.2em }
 </style>
-<p>Waiting for ui.perfetto.dev. Without a network, <a href="trace.json" download>save the trace</a>
-for another viewer.</p>
-<iframe title="Perfetto" src="https://ui.perfetto.dev/" allow="clipboard-write"></iframe>
+<h1>$title</h1>
+<button autofocus>Open in Perfetto</button>
+<p role="status"></p>
+<p>Perfetto loads from ui.perfetto.dev, and the trace stays in this browser. Without a network,
+<a href="trace.json" download>save the trace</a> for another viewer.</p>
 <script>
   const origin = "https://ui.perfetto.dev";
-  const ui = document.querySelector("iframe").contentWindow;
-  const note = document.querySelector("p");
-  let ping = setInterval(() => ui.postMessage("PING", "*"), 100);
+  const note = document.querySelector("[role=status]");
+  let ui, ping;
+  function show() {
+    clearInterval(ping);
+    ui = window.open(origin);
+    ping = ui && setInterval(() => ui.postMessage("PING", "*"), 100);
+  }
   addEventListener("message", async (event) => {
-    if (!ping || event.origin !== origin || event.data !== "PONG") return;
+    if (!ping || event.source !== ui || event.origin !== origin || event.data !== "PONG") return;
     ping = clearInterval(ping);
     try {
       const buffer = await (await fetch("trace.json")).arrayBuffer();
       ui.postMessage({ perfetto: { buffer, title: document.title } }, origin, [buffer]);
-      note.remove();
+      note.textContent = "The trace is open in another tab.";
     } catch (error) {
-      note.textContent = "Could not load the trace: " + error.message;
+      note.textContent = "Could not load the trace. Is optix view still running? " + error.message;
     }
   });
+  document.querySelector("button").onclick = show;
+  show(); // works without the click where pop-ups are allowed
 </script>
 </html>
 """)
