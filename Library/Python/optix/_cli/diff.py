@@ -62,7 +62,7 @@ def run(args: argparse.Namespace) -> int:
     if args.html:
         from optix._render.html import diff_page
 
-        formats.write_page(args.html, diff_page(result))
+        formats.write_page(args.html, diff_page(result, recordings))
     if regressions:
         sys.stdout.flush()
         first, more = regressions[0].name[:200], len(regressions) - 1

@@ -1,0 +1,141 @@
+"""The blocks that a page is made of, as the JSON that page.js draws.
+
+Every string from a user passes through ``text``. A colour is the name of a variable in page.css,
+and a format is a key of ``formats`` in text.js.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from itertools import accumulate, takewhile
+from typing import Any, Generic, TypeVar
+
+from optix._render.shorten import shorten_names
+from optix._render.terminal import plural, printable
+
+Block = dict[str, Any]
+Row = TypeVar("Row")
+
+_LONGEST_TEXT = 4_000
+_MOST_ROWS = 20_000
+_TABLE_CHARACTERS = 2_000_000
+_SHORTENED_ROWS = 300  # keeping names apart takes time that grows with the square of their number
+_TABLE_NAME_WIDTH = 64
+_AXIS_NAME_WIDTH = 36
+
+
+def text(value: str, most: int = _LONGEST_TEXT) -> str:
+    """Control characters spelled out, and the middle cut from a text of unreadable length."""
+    if len(value) > most:
+        value = f"{value[: most // 2]}…{value[-most // 2 :]}"
+    return printable(value)
+
+
+def short(names: Sequence[str], width: int = _AXIS_NAME_WIDTH) -> list[str]:
+    return [*shorten_names(names[:_SHORTENED_ROWS], width), *names[_SHORTENED_ROWS:]]
+
+
+def note(sentence: str) -> Block:
+    return {"type": "note", "text": text(sentence)}
+
+
+def titled(title: str, *blocks: Block) -> Block:
+    return {"type": "titled", "title": text(title), "blocks": blocks}
+
+
+def beside(*blocks: Block) -> Block:
+    return {"type": "beside", "blocks": blocks}
+
+
+def choice(options: Iterable[tuple[str, Sequence[Block]]]) -> list[Block]:
+    """One of several groups of blocks at a time. Empty groups are left out."""
+    filled = [(text(label), blocks) for label, blocks in options if blocks]
+    if len(filled) < 2:
+        return [titled(label, *blocks) for label, blocks in filled]
+    labels, groups = zip(*filled, strict=True)
+    return [{"type": "choice", "labels": short(labels, _TABLE_NAME_WIDTH), "groups": groups}]
+
+
+@dataclass(frozen=True)
+class Column(Generic[Row]):
+    title: str
+    value: Callable[[Row], object]
+    format: str = "ns"  # or "name", "text" or "verdict"; "unit" takes each row's own
+    bar: bool = False
+
+
+def table(
+    rows: Sequence[Row],
+    *columns: Column[Row],
+    unit: Callable[[Row], str] | None = None,
+    latency: Callable[[Row], int | None] | None = None,
+    sorted_by: str | None = None,
+) -> Block:
+    """Columns with nothing in them are left out. ``latency`` links a row to a chart's series."""
+    words = [column for column in columns if column.format in ("name", "text")]
+    sizes = (
+        sum(min(len(str(column.value(row))), _LONGEST_TEXT) for column in words)
+        for row in rows[:_MOST_ROWS]
+    )
+    shown = rows[: len(list(takewhile(lambda size: size < _TABLE_CHARACTERS, accumulate(sizes))))]
+    described = []
+    for column in columns:
+        values: list[Any] = [
+            text(value) if isinstance(value, str) else value for value in map(column.value, shown)
+        ]
+        entry: Block = {"title": column.title, "format": column.format, "bar": column.bar}
+        if column.format == "name":
+            entry["short"] = shorten_names(values[:_SHORTENED_ROWS], _TABLE_NAME_WIDTH)
+        if column.format == "name" or any(value not in (None, "") for value in values):
+            described.append({**entry, "values": values})
+    hidden = len(rows) - len(shown)
+    return {
+        "type": "table",
+        "columns": described,
+        "units": unit and [unit(row) for row in shown],
+        "links": latency and [latency(row) for row in shown],
+        "sortedBy": sorted_by,
+        "rest": f"--json lists {plural(hidden, 'more row')}" if hidden else "",
+    }
+
+
+def bars(
+    names: Sequence[str],
+    series: Mapping[tuple[str, str], Sequence[float | None]],
+    *,
+    unit: str = "ns",
+) -> Block:
+    """Stacked bars, a row for each name. A series goes by its title and its colour."""
+    names = [text(name) for name in names]
+    return {
+        "type": "bars",
+        "names": names,
+        "short": short(names),
+        "series": [
+            {"title": title, "colour": colour, "values": values}
+            for (title, colour), values in series.items()
+            if any(values)
+        ],
+        "format": unit,
+    }
+
+
+@dataclass(frozen=True)
+class Ratio:
+    name: str
+    verdict: str
+    value: float
+    interval: tuple[float, float | None] | None
+
+
+def ratios(rows: Sequence[Ratio], axis: str) -> Block:
+    """Ratios with their intervals, on either side of 1."""
+    names = [text(row.name) for row in rows]
+    return {
+        "type": "ratios",
+        "names": names,
+        "short": short(names),
+        "rows": [(row.verdict, row.value, *(row.interval or (row.value,) * 2)) for row in rows],
+        "axis": axis,
+    }

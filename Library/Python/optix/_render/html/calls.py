@@ -1,0 +1,127 @@
+"""The blocks that need a trace's events: latency, flame graphs and counters."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from optix._analysis.call_tree import CallTree, sample_tree, span_trees
+from optix._analysis.curves import Curve, counter_curves
+from optix._analysis.latency import BINS_PER_DECADE, Latency, Points
+from optix._analysis.memory import MEMORY_COUNTERS
+from optix._model.data import TraceData
+from optix._render.html.blocks import Block, choice, note, short, text
+from optix._render.terminal import plural
+from optix._units import format_duration
+
+_CAUSES = {
+    None: "ordinary",
+    "compute": "more work",
+    "page_faults": "page faults",
+    "gc": "garbage collection",
+    "unknown": "slow, cause unknown",
+}
+_FLAME_CHARACTERS = 1_000_000
+_CURVES_PER_CHART = 16
+
+
+def latency_chart(series: Sequence[Block], *, axis: str = "time", first: int = 0) -> Block:
+    """``series`` each have a name, a caption and groups of points."""
+    names = [text(each["name"], 400) for each in series]
+    return {
+        "type": "latency",
+        "series": [
+            {**each, "name": name, "short": label}
+            for each, name, label in zip(series, names, short(names, 64), strict=True)
+        ],
+        "binsPerDecade": BINS_PER_DECADE,
+        "axis": axis,
+        "first": first,
+    }
+
+
+def point_group(points: Points, origin_ns: int, side: str = "") -> Block:
+    """Coloured by cause or, on a page with two sides, by side."""
+    cause = _CAUSES.get(points.cause, points.cause)
+    return {
+        "title": cause if not side else f"{side}: {cause}" if points.cause else side,
+        "colour": side or points.cause or "ordinary",
+        "slow": points.cause is not None,
+        "count": points.count,
+        # Differences are short numbers, and pack into a fraction of the space.
+        "indexSteps": np.diff(points.index, prepend=0),
+        "xSteps": np.diff(points.start, prepend=origin_ns),
+        "ns": points.duration,
+        "histogram": points.histogram,
+    }
+
+
+def latency_name(latency: Latency) -> str:
+    return f"{latency.name} [GPU]" if latency.on_device else latency.name
+
+
+def latency_caption(latency: Latency) -> str:
+    ordinary = latency.points[0]
+    slow = latency.calls - ordinary.count
+    caption = (
+        f"{plural(latency.calls, 'call')}, median {format_duration(latency.median_ns)}; "
+        f"{f'{slow:,}' if slow else 'none'} over {format_duration(latency.limit_ns)}."
+    )
+    if len(ordinary.index) < ordinary.count:
+        caption += f" Of the ordinary calls, an even sample of {len(ordinary.index):,} is drawn."
+    return caption
+
+
+def unplotted(count: int) -> list[Block]:
+    sentence = f"There is no room for {plural(count, 'more name')}; pick them with --match."
+    return [note(sentence)] if count else []
+
+
+def flame_graphs(data: TraceData, side: str = "") -> list[tuple[str, list[Block]]]:
+    host, device = span_trees(data)
+    trees = {"samples": sample_tree(data), "spans": host, "GPU work": device}
+    return [(f"{title} {side}".strip(), [_flame(tree)]) for title, tree in trees.items() if tree]
+
+
+def _flame(tree: CallTree) -> Block:
+    names = [text(name, max(_FLAME_CHARACTERS // len(tree.names), 80)) for name in tree.names]
+    # Shortening is slow, so it goes to the names that get the most room.
+    weight = np.bincount(tree.name, tree.total)
+    order = np.argsort(-weight, kind="stable")
+    names = [text(names[number]) for number in order.tolist()]
+    return {
+        "type": "flame",
+        "names": names,
+        "short": short(names[:300], 64),
+        "name": np.argsort(order)[tree.name],
+        "parent": tree.parent,
+        "total": tree.total,
+        "own": tree.own,
+        "format": tree.unit,
+        "pruned": tree.pruned,
+    }
+
+
+def counter_charts(data: TraceData, origin_ns: int) -> tuple[list[Block], list[Block]]:
+    """The charts of the counters, and those of the pools of memory."""
+    counters: list[tuple[str, list[Block]]] = []
+    pools: list[tuple[str, list[Block]]] = []
+    # The user's own counters come before those that optix adds.
+    found = sorted(counter_curves(data).items(), key=lambda x: x[0].category.startswith("optix."))
+    for label, curves in found:
+        is_pool = label.category == MEMORY_COUNTERS
+        blocks = [_lines(curves[:_CURVES_PER_CHART], origin_ns, "bytes" if is_pool else "number")]
+        if len(curves) > _CURVES_PER_CHART:
+            blocks.append(note(f"The first {_CURVES_PER_CHART} of {len(curves):,} processes."))
+        (pools if is_pool else counters).append((label.name, blocks))
+    return choice(counters), choice(pools)
+
+
+def _lines(curves: Sequence[Curve], origin_ns: int, unit: str) -> Block:
+    def title(curve: Curve) -> str:
+        process = curve.process
+        return f"pid {process.pid}" if process.rank is None else f"rank {process.rank}"
+
+    lines = [{"title": title(c), "x": c.time - origin_ns, "y": c.value} for c in curves]
+    return {"type": "lines", "lines": lines, "format": unit}

@@ -1,0 +1,136 @@
+"""The page of ``optix diff``: what changed, then a report's charts for both sides."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
+
+from optix._analysis.diff import TOTAL, Change, Diff
+from optix._analysis.latency import latencies
+from optix._analysis.summary import Summary, summarize
+from optix._model.data import TraceData
+from optix._render.html import calls
+from optix._render.html.blocks import Block, Column, Ratio, choice, note, ratios, short, table, text
+from optix._render.html.page import Page, Section, Tile, render
+from optix._render.html.report import amount, common_sections, title_of
+
+_SAID = 3
+_PLOTTED = 20
+_TONES = {"slower": "bad", "faster": "good"}
+
+_Sides = Mapping[str, tuple[Summary, TraceData]]
+
+
+def diff_page(diff: Diff, recordings: Sequence[TraceData] = ()) -> str:
+    """``recordings`` are the two that were compared, where they are at hand."""
+    sides = {
+        side: (summarize(data), data)
+        for side, data in zip(("before", "after"), recordings, strict=False)
+    }
+    chart, places = _latency(diff, sides)
+    flames = [
+        graph for side, (_, data) in sides.items() for graph in calls.flame_graphs(data, side)
+    ]
+    each_side = zip(*(common_sections(*side) for side in sides.values()), strict=True)
+    counts = Counter(change.verdict for change in diff.changes)
+    said = [change for verdict in _TONES for change in _with(diff, verdict)[:_SAID]]
+    names = short([text(_name(change)) for change in said], 72)
+    before, after = title_of(diff.before), title_of(diff.after)
+    page = Page(
+        kind="diff",
+        title=f"{before} → {after}" if before != after else f"{diff.before} → {diff.after}",
+        findings=[*map(_sentence, said, names)] or ["Nothing is slower or faster beyond noise."],
+        tiles=[Tile(f"{n:,}", verdict, _TONES.get(verdict, "")) for verdict, n in counts.items()],
+        sections=[
+            Section("Changes", _changes(diff)),
+            Section("Names", _names(diff, places)),
+            Section("Latency", chart),
+            Section("Flame graph", choice(flames)),
+            *(
+                Section(pair[0].title, choice(zip(sides, (s.blocks for s in pair), strict=True)))
+                for pair in each_side
+            ),
+        ],
+        warnings=diff.warnings,
+        names=names,
+    )
+    return render(page)
+
+
+def _with(diff: Diff, verdict: str) -> list[Change]:
+    return [change for change in diff.changes if change.verdict == verdict]
+
+
+def _name(change: Change) -> str:
+    if change.kind == "step":
+        return "optix.step()"
+    return f"{change.category} {TOTAL}" if change.name == TOTAL else change.name
+
+
+def _sentence(change: Change, name: str) -> str:
+    assert change.before and change.after  # only what is on both sides is slower or faster
+    before, after = (amount(side.value, change.unit) for side in (change.before, change.after))
+    times = f"{max(change.ratio, 1 / change.ratio):.2f}x " if change.ratio else ""
+    per_call = " a call" if change.kind in ("span", "step") else ""
+    return f"`{name}` is {times}{change.verdict}: from {before} to {after}{per_call}."
+
+
+def _changes(diff: Diff) -> list[Block]:
+    def plotted() -> Iterator[Change]:
+        # Each verdict's weightiest first, so that a long list of one does not hide the other.
+        for verdicts in (("slower", "faster"), ("inconclusive", "same")):
+            for verdict in verdicts:
+                yield from [change for change in _with(diff, verdict) if change.ratio][
+                    : _PLOTTED // 2
+                ]
+
+    shown = list(plotted())[:_PLOTTED]
+    rows = [Ratio(_name(c), c.verdict, c.ratio or 1, c.interval) for c in shown]
+    axis = f"after ÷ before, with intervals that hold together at {diff.confidence:.0%}"
+    return [ratios(rows, axis)] if rows else []
+
+
+def _names(diff: Diff, places: Mapping[str, int]) -> list[Block]:
+    mixed = len({change.category for change in diff.changes if change.category}) > 1
+    rows = table(
+        diff.changes,
+        Column("name", _name, "name"),
+        Column("category", lambda change: change.category if mixed else "", "text"),
+        Column("verdict", lambda change: change.verdict, "verdict"),
+        Column("before", lambda change: change.before and change.before.value, "unit"),
+        Column("after", lambda change: change.after and change.after.value, "unit"),
+        Column("change", lambda change: change.ratio, "change"),
+        Column("from", lambda change: change.interval and change.interval[0], "change"),
+        Column("to", lambda change: change.interval and change.interval[1], "change"),
+        Column("noise", lambda change: "assumed" if change.noise == "assumed" else "", "text"),
+        Column("calls before", lambda change: change.before and change.before.calls, "count"),
+        Column("calls after", lambda change: change.after and change.after.calls, "count"),
+        unit=lambda change: change.unit,
+        latency=lambda change: places.get(change.name) if change.kind == "span" else None,
+    )
+    return [
+        rows,
+        note("A span is compared by its typical call; a pass or a function by its total."),
+    ]
+
+
+def _latency(diff: Diff, sides: _Sides) -> tuple[list[Block], dict[str, int]]:
+    """Both sides in one chart, and the place of each name's series in it."""
+    series: dict[tuple[str, bool], Block] = {}
+    unplotted = 0
+    for side, (summary, data) in sides.items():
+        found, hidden = latencies(data)
+        unplotted = max(unplotted, hidden)
+        for each in found:
+            empty = {"name": calls.latency_name(each), "caption": "", "groups": []}
+            entry = series.setdefault((each.name, each.on_device), empty)
+            entry["caption"] += f"{side.capitalize()}: {calls.latency_caption(each)} "
+            entry["groups"] += [calls.point_group(p, summary.start_ns, side) for p in each.points]
+    if not series:
+        return [], {}
+    # Where a name is on the host and on a device, the host's series answers for it.
+    ordered = sorted(enumerate(series), key=lambda item: not item[1][1])
+    places = {name: place for place, (name, _) in ordered}
+    first = next((places[change.name] for change in diff.changes if change.name in places), 0)
+    chart = calls.latency_chart(list(series.values()), first=first)
+    return [chart, *calls.unplotted(unplotted)], places

@@ -1,0 +1,151 @@
+"""The file itself: what can be read at once as HTML, then data and scripts."""
+
+from __future__ import annotations
+
+import base64
+import functools
+import gzip
+import hashlib
+import html
+import importlib.util
+import re
+from collections.abc import Container, Iterable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import msgspec
+
+from optix._errors import OptixError
+from optix._render.html.blocks import Block, text
+
+_SCRIPTS = ("text", "table", "charts", "latency", "flame", "page")
+_WARNINGS = 10
+_QUOTED = re.compile(r"`([^`]+)`")
+
+
+@dataclass(frozen=True)
+class Section:
+    title: str
+    blocks: Sequence[Block]  # with none, the section is left out
+
+
+@dataclass(frozen=True)
+class Tile:
+    value: str
+    label: str
+    tone: str = ""  # "good" or "bad"
+
+
+@dataclass(frozen=True)
+class Page:
+    kind: str
+    title: str
+    findings: Sequence[str]
+    tiles: Sequence[Tile]
+    sections: Sequence[Section]
+    warnings: Sequence[str] = ()
+    names: Container[str] = ()  # between backticks in a finding, these are set as code
+
+
+def render(page: Page) -> str:
+    sections = [section for section in page.sections if section.blocks]
+    folder = Path(__file__).parent
+    script = "".join((folder / f"{name}.js").read_text("utf-8") for name in _SCRIPTS)
+    script = f'"use strict";\n{script}'
+    plotly, plotly_hash = _plotly()
+    # Only these two scripts can run, and the browser refuses any request.
+    policy = (
+        "default-src 'none'; style-src 'unsafe-inline'; img-src data:; "
+        f"script-src {_hash(script.encode())} {plotly_hash}"
+    )
+    blocks = msgspec.json.encode([s.blocks for s in sections], enc_hook=lambda a: a.tolist())
+    links = "".join(f"<button>{_escape(section.title)}</button>" for section in sections)
+    bodies = "".join(f"<section><h2>{_escape(s.title)}</h2></section>" for s in sections)
+    return f"""<!doctype html>
+<html lang="en">
+<head>
+<meta charset="utf-8">
+<meta http-equiv="Content-Security-Policy" content="{policy}">
+<meta name="viewport" content="width=device-width, initial-scale=1">
+<title>{_escape(page.title)} · optix {page.kind}</title>
+<link rel="icon" href="data:,">
+<style>{(folder / "page.css").read_text("utf-8")}</style>
+</head>
+<body>
+<nav><b>optix <span>{page.kind}</span></b><div id="links">{links}</div>
+<button id="theme" title="Switch between light and dark" aria-label="Light or dark">◐</button></nav>
+<main>
+<header>{_header(page)}</header>
+<noscript><p class="note">The tables and charts need JavaScript.</p></noscript>
+{bodies}
+</main>
+<script type="text/plain" id="blocks">{_pack(blocks)}</script>
+<script type="text/plain" id="plotly">{plotly}</script>
+<script>{script}</script>
+</body>
+</html>
+"""
+
+
+def embed(page: str) -> str:
+    """``page`` for a notebook's cell, in a frame that keeps it and the notebook apart."""
+    return (
+        '<div style="height:760px;resize:vertical;overflow:hidden">'
+        '<iframe title="optix" sandbox="allow-scripts" style="width:100%;height:100%;border:0" '
+        f'srcdoc="{html.escape(page)}"></iframe></div>'
+    )
+
+
+def _header(page: Page) -> str:
+    warnings = list(page.warnings[:_WARNINGS])
+    if len(page.warnings) > _WARNINGS:
+        warnings.append(f"and {len(page.warnings) - _WARNINGS:,} more, which --json lists")
+    tiles = "".join(
+        f'<div class="{tile.tone}"><b>{_escape(tile.value)}</b>{_escape(tile.label)}</div>'
+        for tile in page.tiles
+    )
+    return (
+        f"<h1>{_escape(page.title)}</h1>"
+        + _list("findings", (_sentence(finding, page.names) for finding in page.findings))
+        + _list("warnings", map(_escape, warnings))
+        + f'<div id="tiles">{tiles}</div>'
+    )
+
+
+def _list(name: str, items: Iterable[str]) -> str:
+    body = "".join(f"<li>{item}</li>" for item in items)
+    return body and f'<ul id="{name}">{body}</ul>'
+
+
+def _sentence(sentence: str, names: Container[str]) -> str:
+    parts = _QUOTED.split(sentence)
+    for at, part in enumerate(parts):
+        if at % 2 and part in names:
+            parts[at] = f"<code>{_escape(part)}</code>"
+        else:
+            parts[at] = _escape(f"`{part}`" if at % 2 else part)
+    return "".join(parts)
+
+
+def _escape(value: str) -> str:
+    return html.escape(text(value))
+
+
+def _pack(content: bytes) -> str:
+    """Base64 cannot end its element, whatever the content; gzip more than pays for it."""
+    return base64.b64encode(gzip.compress(content, 4, mtime=0)).decode()
+
+
+def _hash(script: bytes) -> str:
+    return f"'sha256-{base64.b64encode(hashlib.sha256(script).digest()).decode()}'"
+
+
+@functools.cache
+def _plotly() -> tuple[str, str]:
+    """plotly.js, packed, and its hash. The Python package only carries it, so is not imported."""
+    spec = importlib.util.find_spec("plotly")
+    path = Path((spec and spec.origin) or "").parent / "package_data" / "plotly.min.js"
+    if spec is None or not path.is_file():
+        raise OptixError("the charts need plotly's JavaScript, which is missing: install plotly")
+    script = path.read_bytes()
+    return _pack(script), _hash(script)

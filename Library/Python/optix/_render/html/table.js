@@ -1,0 +1,99 @@
+// A table that sorts and searches all its rows, and puts only the first few into the page.
+
+const FIRST_ROWS = 15;
+const collator = new Intl.Collator("en", { numeric: true });
+const isWords = (column) => ["name", "text", "verdict"].includes(column.format);
+
+function drawTable(block) {
+  const { columns } = block;
+  const every = columns[0].values.map((_, row) => row);
+  const largest = columns.map((c) => c.bar && c.values.reduce((a, b) => Math.max(a, b ?? 0), 0));
+  let sortedBy = columns.find((column) => column.title === block.sortedBy);
+  let descending = true;
+  let order = every;
+  let limit = FIRST_ROWS;
+  let haystack;
+
+  const search = element("input", { type: "search", placeholder: "Search", ariaLabel: "Search" });
+  const status = element("span", { className: "note" });
+  const more = element("button", { textContent: "Show more" });
+  const body = element("tbody");
+  const heads = columns.map((column) =>
+    element(
+      "th",
+      { className: isWords(column) ? "words" : "", onclick: () => sort(column) },
+      element("button", {}, column.title),
+    ),
+  );
+
+  function sort(column) {
+    descending = column === sortedBy ? !descending : !isWords(column);
+    sortedBy = column;
+    const compare = isWords(column) ? collator.compare : (a, b) => a - b;
+    order = [...every].sort((first, second) => {
+      const [a, b] = [column.values[first], column.values[second]];
+      if (a === null || b === null) return (a === null) - (b === null);
+      return descending ? compare(b, a) : compare(a, b);
+    });
+    show();
+  }
+
+  function cell(column, index, row) {
+    const value = column.values[row];
+    if (value === null) return element("td", { className: isWords(column) ? "words" : "none" }, "–");
+    if (column.format === "verdict") {
+      return element("td", { className: "words" }, element("mark", { className: value }, value));
+    }
+    if (column.format === "text") return element("td", { className: "words", title: value }, value);
+    if (column.format === "name") {
+      const link = block.links?.[row] ?? null;
+      let label = column.short[row] ?? value;
+      if (link !== null) label = element("button", { onclick: () => showLatency(link) }, label);
+      return element("td", { className: "name", title: value }, label);
+    }
+    const format = column.format === "unit" ? block.units[row] : column.format;
+    const node = element("td", {}, formatter(format)(value));
+    if (largest[index]) {
+      node.className = "bar";
+      node.style.setProperty("--share", `${(100 * Math.max(value, 0)) / largest[index]}%`);
+    }
+    return node;
+  }
+
+  function matching() {
+    const terms = search.value.toLowerCase().split(/\s+/).filter(Boolean);
+    if (!terms.length) return order;
+    const words = columns.filter(isWords);
+    haystack ??= every.map((row) => words.map((c) => c.values[row]).join(" ").toLowerCase());
+    return order.filter((row) => terms.every((term) => haystack[row].includes(term)));
+  }
+
+  function show() {
+    const rows = matching();
+    const shown = rows.slice(0, limit);
+    body.replaceChildren(
+      ...shown.map((row) => element("tr", {}, ...columns.map((c, i) => cell(c, i, row)))),
+    );
+    heads.forEach((head, index) => {
+      const direction = descending ? "descending" : "ascending";
+      head.setAttribute("aria-sort", columns[index] === sortedBy ? direction : "none");
+    });
+    more.hidden = shown.length === rows.length;
+    const tally = rows.length ? `${count(shown.length)} of ${count(rows.length)}` : "No match";
+    status.textContent = [tally, block.rest].filter(Boolean).join("; ");
+  }
+
+  search.oninput = show;
+  more.onclick = () => {
+    limit += Math.min(3 * limit, 500);
+    show();
+  };
+  show();
+  const grid = element("table", {}, element("thead", {}, element("tr", {}, ...heads)), body);
+  const node = element("div", { className: "table" }, element("div", { className: "wide" }, grid));
+  if (every.length > 5 || block.rest) {
+    node.prepend(element("div", { className: "controls" }, search, status));
+    node.append(more);
+  }
+  return node;
+}
