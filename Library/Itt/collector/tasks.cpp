@@ -79,10 +79,8 @@ struct open_intervals {
     static open_intervals& get() {
         static auto* const instance = [] {
             auto* made = new open_intervals;
-#if !defined(_WIN32)
             const auto unlock = [] { get().mutex.unlock(); };
-            pthread_atfork([] { get().mutex.lock(); }, unlock, unlock);
-#endif
+            platform::at_fork([] { get().mutex.lock(); }, unlock, unlock);
             return made;
         }();
         return *instance;

@@ -4,7 +4,6 @@
 // asyncio task has one from its start to its end, so that a span around an await lies inside it.
 #include <algorithm>
 #include <cstring>
-#include <memory>
 #include <new>
 #include <unordered_map>
 #include <utility>
@@ -52,17 +51,18 @@ thread_calls* current() noexcept {
     return calls != nullptr && calls->recording == recording ? calls : nullptr;
 }
 
+// Another library's thread-local destructor may call Python after ours has run.
 thread_calls& make_current() {
-    struct owner {
-        thread_calls calls;
-        ~owner() { this_thread = nullptr; }
+    struct cleanup {
+        ~cleanup() { delete std::exchange(this_thread, nullptr); }
     };
-    static thread_local owner own;
-    thread_calls& calls = own.calls;
+    static thread_local const cleanup at_thread_exit;
+    if (this_thread == nullptr) this_thread = new thread_calls;
+    thread_calls& calls = *this_thread;
     calls.recording = recording;
     calls.stack.clear();
     calls.context = &calls;
-    return *(this_thread = &calls);
+    return calls;
 }
 
 // What is known of a code object. It is kept in the object's own spare pointer, and goes with it.

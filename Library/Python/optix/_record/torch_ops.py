@@ -107,7 +107,10 @@ def record(options: Options, path: Path) -> Iterator[None]:
     with ExitStack() as stack:
 
         def observe(torch: ModuleType) -> None:
-            stack.enter_context(_giving_way(torch, _source(torch, reaches_collector)))
+            try:
+                stack.enter_context(_giving_way(torch, _source(torch, reaches_collector)))
+            except OptixError as error:
+                recorder.warn(f"operators are not recorded: {error}")
 
         if users_collector is None:
             stack.enter_context(_naming_our_collector())
