@@ -88,7 +88,7 @@ def test_the_longest_gaps_say_what_the_host_was_doing(summarize):
     ]
     assert gaps[0].start_ns == (BASE + 20) * US
     assert "idle 97%" in summary.findings[0]
-    assert '"next batch"' in summary.findings[0]
+    assert "`next batch`" in summary.findings[0]
 
 
 def test_a_busy_device_gets_no_finding(summarize):

@@ -221,6 +221,14 @@ def test_a_reader_that_leaves_is_not_an_error(tmp_path, flags):
     assert (result.returncode, result.stderr) == (0, b"")
 
 
+def test_a_report_ends_with_its_slow_calls_unless_they_are_narrowed_away(cli, tmp_path):
+    lengths = [9000 if i == 20 else 100 for i in range(30)]
+    calls = [span("serve", 10_000 * i, n, cat="user_annotation") for i, n in enumerate(lengths)]
+    save(tmp_path / "t.json", [*calls, span("other", 0, 5, tid=2)])
+    assert "1 of 30 `serve` calls was slow" in cli("report", "t.json").stdout.split("Findings")[1]
+    assert "Findings" not in cli("report", "t.json", "--match", "other").stdout
+
+
 def test_warm_up_is_counted_and_left_out(python, tmp_path):
     python("""
         import optix
@@ -233,3 +241,4 @@ def test_warm_up_is_counted_and_left_out(python, tmp_path):
     summary = optix.load(tmp_path / "run.optix").summary()
     assert (summary.spans, summary.warmup, summary.step.count) == (5, 2, 3)
     assert [(row.name, row.calls) for row in summary.names] == [("warm", 3)]
+    assert summary.counters == ()  # optix's own readings of the machine are for the timeline

@@ -13,6 +13,7 @@ from optix._errors import OptixError
 from optix._model.data import TraceData
 
 if TYPE_CHECKING:
+    from optix._analysis.explain import Explanation
     from optix._analysis.summary import Summary
 
 
@@ -28,9 +29,11 @@ class Trace:
         """What ``optix report`` says, as a dataclass with the keys of its ``--json``."""
         return self._summary
 
-    def explain(self, name: str) -> Any:
+    def explain(self, name: str) -> Explanation:
         """Why the slow calls of one span were slow, with the keys of ``optix explain --json``."""
-        return importlib.import_module("optix._analysis.explain").explain(self._data, name)
+        from optix._analysis.explain import explain
+
+        return explain(self._data, name)
 
     def export(self, path: str | os.PathLike[str]) -> None:
         """Write the trace in the format that the ending of ``path`` names, as ``optix export``."""

@@ -103,4 +103,4 @@ def _quoted(name: str) -> str:
         name = re.split(r"(?<=\w)[<(]", name.removeprefix("void "), maxsplit=1)[0]
     if len(name) > _NAME_LENGTH:
         name = f"{name[: _NAME_LENGTH // 2]}…{name[1 - _NAME_LENGTH // 2 :]}"
-    return f'"{name}"'
+    return f"`{name}`"

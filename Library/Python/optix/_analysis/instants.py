@@ -10,6 +10,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from optix._analysis.groups import Mask, rows_by
+from optix._analysis.spans import is_own_counter, labels_where
 from optix._model.data import TraceData
 
 
@@ -49,6 +50,8 @@ def merge_marks(rows: Iterable[MarkRow]) -> tuple[MarkRow, ...]:
 
 def summarize_counters(data: TraceData, wanted: Mask | None) -> tuple[CounterRow, ...]:
     kept = np.isfinite(data.counters.value)
+    if kept.any():
+        kept &= ~labels_where(data, is_own_counter)[data.counters.label]
     if wanted is not None:
         kept &= wanted[data.counters.label]
     values = data.counters.value[kept]

@@ -11,7 +11,7 @@ import numpy as np
 from optix._analysis.groups import Mask
 from optix._analysis.spans import extent, labels_where
 from optix._errors import OptixError
-from optix._model.columns import Spans, Stalls, Steps
+from optix._model.columns import Int64s, Spans, Stalls, Steps
 from optix._model.data import TraceData
 
 _Intervals = TypeVar("_Intervals", Spans, Steps, Stalls)
@@ -53,7 +53,7 @@ class Selection:
         if not self.windowed:
             return data
         origin = extent(data)[0] if self.origin_ns is None else self.origin_ns
-        low = min(origin + (self.start_ns or 0), _NEVER)
+        low = -_NEVER if self.start_ns is None else min(origin + self.start_ns, _NEVER)
         high = _NEVER if self.end_ns is None else min(origin + self.end_ns, _NEVER)
         marks, counters, flows, samples = data.marks, data.counters, data.flows, data.samples
         if samples.time.any():
@@ -76,7 +76,7 @@ class Selection:
             return data
         return replace(
             data,
-            spans=data.spans.take(wanted[data.spans.label]),
+            spans=thinned(data.spans, wanted[data.spans.label]),
             marks=data.marks.take(wanted[data.marks.label]),
             counters=data.counters.take(wanted[data.counters.label]),
             flows=data.flows.take(slice(0)),  # an arrow needs the spans at its ends
@@ -86,6 +86,12 @@ class Selection:
 EVERYTHING = Selection()
 
 
+def thinned(table: _Intervals, rows: Mask | Int64s) -> _Intervals:
+    """``table.take(rows)``, but a column of zeros is not copied, and so still costs no memory."""
+    columns = table.columns().items()
+    return table.of(**{name: v[rows] for name, v in columns if name == "start" or v.any()})
+
+
 def _cut(table: _Intervals, low: int, high: int) -> _Intervals:
     start, end = table.start, table.start + table.duration
     inside = (start >= low) & (start < high) & (end <= high)
@@ -93,10 +99,7 @@ def _cut(table: _Intervals, low: int, high: int) -> _Intervals:
     del end
     # Cutting can give a parent and its child the same ends, and then the earlier row is the parent.
     crossing = crossing[np.lexsort((-table.duration[crossing], start[crossing]))]
-    rows = np.concatenate([crossing, np.flatnonzero(inside)])
-    # Columns of zeros cost no memory as long as they are not copied.
-    used = {name: values[rows] for name, values in table.columns().items() if values.any()}
-    cut = table.of(**{"start": np.zeros(len(rows), np.int64), **used})
+    cut = thinned(table, np.concatenate([crossing, np.flatnonzero(inside)]))
     first = np.maximum(start[crossing], low)
     last = np.minimum(start[crossing] + table.duration[crossing], high)
     cut.start[: len(crossing)], cut.duration[: len(crossing)] = first, last - first

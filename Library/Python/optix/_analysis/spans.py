@@ -31,6 +31,11 @@ def is_wrapper(label: Label) -> bool:
     return bool(STEP_NAME.fullmatch(label.name) or _WHOLE_TRACE_NAME.fullmatch(label.name))
 
 
+def is_own_counter(label: Label) -> bool:
+    """Whether these are optix's readings of the machine, and not the program's own counter."""
+    return label.category.startswith("optix.")
+
+
 def counted(data: TraceData) -> Mask:
     """The spans that statistics cover: closed, and past the warm-up."""
     mask: Mask = (data.spans.flags & np.uint8(SpanFlag.OPEN | SpanFlag.WARMUP)) == 0
@@ -44,7 +49,10 @@ def extent(data: TraceData) -> tuple[int, int]:
     host does not count as the start.
     """
     spans, steps = data.spans, data.steps
-    moments = [data.marks.time, data.counters.time, steps.start, steps.start + steps.duration]
+    readings = data.counters.time
+    if len(spans) and len(readings):
+        readings = readings[~labels_where(data, is_own_counter)[data.counters.label]]
+    moments = [data.marks.time, readings, steps.start, steps.start + steps.duration]
     device_track = np.array([track.device is not None for track in data.tracks], np.bool_)
     device_starts = []
     last = []

@@ -8,14 +8,17 @@ import numpy as np
 
 from optix._analysis.compilation import CompileSummary, summarize_compilation
 from optix._analysis.devices import DeviceSummary, summarize_devices
+from optix._analysis.findings import findings
 from optix._analysis.gpu_findings import device_findings, straggler_findings
+from optix._analysis.groups import Mask
 from optix._analysis.instants import CounterRow, MarkRow, summarize_counters, summarize_marks
 from optix._analysis.launches import find_launches, launched_under
+from optix._analysis.memory import MemoryPool, summarize_memory
 from optix._analysis.names import NameRow, NameTable, tabulate_names
 from optix._analysis.rank_parts import RankPart, rank_parts
 from optix._analysis.ranks import RankSummary, RankTable, Straggler
 from optix._analysis.samples import SampleSummary, summarize_samples
-from optix._analysis.selection import EVERYTHING, Selection
+from optix._analysis.selection import EVERYTHING, Selection, thinned
 from optix._analysis.spans import counted, extent, self_times
 from optix._analysis.steps import StepTimes, find_steps, step_times
 from optix._model.columns import SpanFlag
@@ -42,6 +45,7 @@ class Summary:
     step: StepTimes | None = None  # for a job, see ``ranks``
     marks: tuple[MarkRow, ...] = ()
     counters: tuple[CounterRow, ...] = ()
+    memory: tuple[MemoryPool, ...] = ()
     ranks: tuple[RankSummary, ...] = ()
     straggler: Straggler | None = None
     findings: tuple[str, ...] = ()
@@ -94,6 +98,7 @@ def summarize_part(data: TraceData, selection: Selection, *, by_rank: bool) -> P
     ranks = rank_parts(data, own, launches, steps) if by_rank else ()
     names = tabulate_names(data, keep, own, launches)
     del own
+    picked = data if wanted is None else replace(data, spans=thinned(data.spans, matched))
     summary = Summary(
         spans=closed,
         open=still_open,
@@ -110,8 +115,21 @@ def summarize_part(data: TraceData, selection: Selection, *, by_rank: bool) -> P
         step=None if len(ranks) > 1 else step_times(steps.duration),
         marks=summarize_marks(data, wanted),
         counters=summarize_counters(data, wanted),
+        memory=_matching(summarize_memory(data), data, wanted),
+        findings=tuple(findings(picked, from_start=not selection.start_ns)),
     )
     return Part(summary, names, ranks)
+
+
+def _matching(
+    pools: tuple[MemoryPool, ...], data: TraceData, wanted: Mask | None
+) -> tuple[MemoryPool, ...]:
+    if wanted is None or not pools:
+        return pools
+    names = {data.labels[label].name for label in np.flatnonzero(wanted).tolist()}
+    return tuple(
+        replace(pool, spans=tuple(row for row in pool.spans if row.name in names)) for pool in pools
+    )
 
 
 def add_ranks(table: RankTable, part: Part) -> None:

@@ -11,6 +11,7 @@ from pathlib import PurePath
 from optix._analysis.devices import DeviceSummary, Share
 from optix._analysis.gpu_findings import rank_title
 from optix._analysis.instants import merge_counters, merge_marks
+from optix._analysis.memory import merge_memory
 from optix._analysis.names import NameTable, merge_names
 from optix._analysis.ranks import RankTable
 from optix._analysis.samples import FunctionShare, SampleSummary
@@ -53,6 +54,7 @@ def add_up(source: str, parts: Iterable[Part], selection: Selection) -> Summary:
             samples=_add_samples(total.samples, one.samples),
             marks=merge_marks(total.marks + one.marks),
             counters=merge_counters(total.counters + one.counters),
+            memory=merge_memory(total.memory + one.memory),
             findings=findings[:_MOST_FINDINGS],
         )
     devices.sort(key=lambda device: (device.rank is None, device.rank or 0))

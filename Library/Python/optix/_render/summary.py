@@ -14,6 +14,7 @@ from optix._analysis.spans import STEP_NAME
 from optix._analysis.summary import Summary
 from optix._render.compilation import print_compilation
 from optix._render.devices import print_devices, print_ranks
+from optix._render.memory import print_memory
 from optix._render.samples import print_samples
 from optix._render.terminal import plural, print_heading, print_item, print_table, printable
 from optix._units import format_duration
@@ -37,6 +38,7 @@ def print_summary(summary: Summary, console: Console) -> None:
     print_devices(summary.devices, summary.start_ns, console)
     print_ranks(summary.ranks, summary.straggler, console)
     _print_instants(summary, console)
+    print_memory(summary.memory, console)
     print_samples(summary.samples, console)
     print_compilation(summary.compile, console)
     if summary.findings:
