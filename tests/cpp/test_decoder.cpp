@@ -6,6 +6,7 @@
 #include <random>
 
 #include "check.h"
+#include "format/packing.h"
 #include "format/words.h"
 #include "reader/chrome_writer.h"
 #include "recorder/recorder.h"
@@ -46,7 +47,7 @@ std::map<std::string, std::pair<std::int64_t, std::int64_t>> closed_spans(const 
     for (std::size_t row = 0; row < data.spans.size(); ++row) {
         if (data.spans.flags[row] == 0) {
             found[check::arguments(data, data.spans.args[row])] = {data.spans.start[row],
-                                                            data.spans.duration[row]};
+                                                                   data.spans.duration[row]};
         }
     }
     return found;
@@ -103,6 +104,52 @@ void a_later_kind_of_chunk_is_skipped(std::string bytes) {
     CHECK(closed_spans(data).size() == span_count && data.warnings.empty());
 }
 
+// Everything that visit_records() reports, in order.
+struct transcript {
+    std::vector<std::uint64_t> values;
+    void begin(std::uint64_t position, std::uint32_t name, std::uint64_t ticks) {
+        values.insert(values.end(), {1, position, name, ticks});
+    }
+    void end(std::uint64_t position, std::uint64_t ticks) {
+        values.insert(values.end(), {2, position, ticks});
+    }
+    void extended(format::record_type, std::uint64_t ticks, format::word_reader words) {
+        values.insert(values.end(), {3, ticks, words.next()});
+    }
+};
+
+void packing_changes_no_record() {
+    std::mt19937_64 random(3);
+    std::size_t saved = 0;
+    for (int round = 0; round < 300; ++round) {
+        std::vector<format::word> words;
+        std::uint64_t ticks = 1000;
+        const auto mostly_small = [&](int bits) {
+            return random() % (1U << (random() % 20 == 0 ? bits + 1 : bits));
+        };
+        for (auto count = random() % 1000; count != 0; --count) {
+            ticks += mostly_small(format::short_tick_bits) - random() % 2;
+            if (random() % 30 == 0) {
+                words.insert(
+                    words.end(),
+                    {format::make_extended(format::record_type::mark, 2, ticks), random() % 8, 6});
+            } else {
+                const auto kind = random() % 2 == 0 ? format::tag::begin : format::tag::end;
+                words.push_back(
+                    format::make_word(kind, mostly_small(format::short_field_bits), ticks));
+            }
+        }
+        std::vector<format::word> packed(words.size());
+        packed.resize(format::pack(words.data(), words.size(), packed.data()));
+        transcript before, after;
+        format::visit_records({}, words.data(), words.size(), before);
+        CHECK(format::visit_records({}, packed.data(), packed.size(), after) == packed.size());
+        CHECK(before.values == after.values);
+        saved += words.size() - packed.size();
+    }
+    CHECK(saved > 30'000);
+}
+
 // Reads the X events back, and replays them on a stack for each tid.
 void spans_nest_on_every_exported_lane(const std::string& bytes) {
     std::string json;
@@ -137,5 +184,6 @@ int main() {
     a_cut_gives_more_right_spans_the_later_it_comes(bytes);
     damage_is_reported_and_never_gives_a_wrong_span(bytes);
     a_later_kind_of_chunk_is_skipped(bytes);
+    packing_changes_no_record();
     spans_nest_on_every_exported_lane(bytes);
 }

@@ -100,14 +100,15 @@ def test_a_gzipped_capture_reads_like_a_plain_one(capture, tmp_path):
 
 
 def test_a_cut_capture_gives_what_is_whole_and_says_so(cli, tmp_path):
-    with optix.profile(tmp_path / "run.optix") as session:
+    with optix.profile(tmp_path / "run.optix", os_events=False) as session:
         for _ in range(1000):
-            optix.span("work")(abs)(0)
+            with optix.span("work"):
+                pass
     whole = session.path.read_bytes()
-    session.path.write_bytes(whole[:-8000])
+    session.path.write_bytes(whole[:-4000])
     report = json.loads(cli("report", "run.optix", "--json").stdout)
     assert report["truncated"] and "cut short" in report["warnings"][0]
-    assert 400 < report["spans"] < 1000
+    assert 300 < report["spans"] < 1000
 
 
 def test_a_capture_from_a_later_format_says_to_upgrade(capture, tmp_path):

@@ -132,7 +132,13 @@ enum class record_type : std::uint8_t {
     stall = 11,       // cause, tid, start, duration, detail
     timed_counter = 12,  // name, value, time
     warmup_range = 13,   // start, end
+    packed = 14,         // two short records in each word, low half first
 };
+
+// A short record is a begin or an end in 32 bits: 1 that is set for an end, 11 of field, and 20 of
+// ticks since the record before. Each has a position of its own, and what holds them has none.
+constexpr int short_field_bits = 11;
+constexpr int short_tick_bits = 20;
 
 constexpr word make_extended(record_type type, std::uint64_t words, std::uint64_t ticks) noexcept {
     return make_word(tag::extended, words << 6 | static_cast<word>(type), ticks);

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstring>
+#include <initializer_list>
 #include <string_view>
 
 #include "format/layout.h"
@@ -66,33 +67,55 @@ private:
 template <typename Visitor>
 std::size_t visit_records(const chunk_header& header, const word* words, std::size_t count,
                           Visitor&& visitor) {
-    const std::uint64_t first = header.serial * positions_per_chunk;
+    std::uint64_t position = header.serial * positions_per_chunk;
+    const std::uint64_t last_position = position + positions_per_chunk - 1;
+    const auto span_edge = [&](bool is_end, std::uint32_t field, std::uint64_t ticks) {
+        if (is_end) {
+            visitor.end(position - field, ticks);
+        } else {
+            visitor.begin(position, field, ticks);
+        }
+        ++position;
+    };
     std::uint64_t base = header.base;
     std::size_t index = 0;
-    while (index < count) {
+    while (index < count && position != last_position) {
         const word head = words[index];
         const auto kind = static_cast<tag>(head & 3);
         const auto field = static_cast<std::uint32_t>(head >> 2) & ((1U << field_bits) - 1);
-        const std::uint64_t ticks = base + (head >> (2 + field_bits));
-        if (kind == tag::begin) {
-            visitor.begin(first + index, field, ticks);
-        } else if (kind == tag::end) {
-            visitor.end(first + index - field, ticks);
-        } else {
-            const std::size_t length = field >> 6;
-            if (kind != tag::extended || length >= count - index) break;
-            word_reader payload(words + index + 1, length);
-            const auto type = static_cast<record_type>(field & 63);
-            if (type == record_type::rebase) {
-                base = payload.next();
-            } else if (type == record_type::far_end) {
-                visitor.end(payload.next(), ticks);
-            } else {
-                visitor.extended(type, ticks, payload);
-            }
-            index += length;
+        std::uint64_t ticks = base + (head >> (2 + field_bits));
+        if (kind == tag::begin || kind == tag::end) {
+            span_edge(kind == tag::end, field, ticks);
+            ++index;
+            continue;
         }
-        ++index;
+        const std::size_t length = field >> 6;
+        const auto type = static_cast<record_type>(field & 63);
+        const std::size_t positions = type == record_type::packed ? 2 * length : 1 + length;
+        if (kind != tag::extended || length >= count - index ||
+            positions > last_position - position)
+            break;
+        word_reader payload(words + index + 1, length);
+        index += 1 + length;
+        if (type == record_type::packed) {
+            while (!payload.done()) {
+                const word pair = payload.next();
+                for (const auto half :
+                     {static_cast<std::uint32_t>(pair), static_cast<std::uint32_t>(pair >> 32)}) {
+                    ticks += half >> (1 + short_field_bits);
+                    span_edge((half & 1) != 0, half >> 1 & ((1U << short_field_bits) - 1), ticks);
+                }
+            }
+            continue;
+        }
+        if (type == record_type::rebase) {
+            base = payload.next();
+        } else if (type == record_type::far_end) {
+            visitor.end(payload.next(), ticks);
+        } else {
+            visitor.extended(type, ticks, payload);
+        }
+        position += positions;
     }
     return index;
 }

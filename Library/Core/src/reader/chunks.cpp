@@ -132,7 +132,8 @@ chunk_damage read_chunks(
         }
     }
 
-    // A process that dies while it stores a chunk leaves two of one serial; the fuller one counts.
+    // A process that dies while it stores a chunk leaves two of one serial. A stored one that is
+    // whole has all that the live one had.
     expect(event_words);
     std::stable_sort(events.begin(), events.end(), [](const event_chunk& a, const event_chunk& b) {
         return a.header.serial < b.header.serial;
@@ -141,11 +142,14 @@ chunk_damage read_chunks(
     for (auto chunk = events.begin(); chunk != events.end();) {
         header = chunk->header;
         best.clear();
+        bool has_all = false;
         for (; chunk != events.end() && chunk->header.serial == header.serial; ++chunk) {
             const bool live = chunk->header.type == chunk_type::live;
             if (!live && !scan.load(chunk->header, chunk->offset)) continue;
             std::vector<word>& words = live ? chunk->copy : scan.words;
-            if (words.size() <= best.size()) continue;
+            if (has_all) continue;
+            has_all = !live && words.size() == chunk->header.used;
+            if (!has_all && words.size() <= best.size()) continue;
             best.swap(words);
             header = chunk->header;
         }

@@ -54,8 +54,8 @@ void event_decoder::take_names(word_reader words) {
 }
 
 void event_decoder::expect(std::size_t words) {
-    // A plain span is two words. Pages that end up unused are never touched.
-    const std::size_t rows = words / 2 + 1024;
+    // A packed span is one word. Pages that end up unused are never touched.
+    const std::size_t rows = words + 1024;
     auto& spans = data_.spans;
     make_room(spans.start, rows);
     make_room(spans.duration, rows);
@@ -273,10 +273,10 @@ void event_decoder::take_events(const format::chunk_header& header, const format
     thread_name_.clear();
     first_position_ = header.serial * format::positions_per_chunk;
     first_row_ = data_.spans.size();
-    row_at_.assign(count, 0);
+    row_at_.assign(std::min<std::size_t>(2 * count, format::positions_per_chunk), 0);
     const std::size_t whole = format::visit_records(header, words, count, *this);
     if (count == header.used) bad_bytes_ += (count - whole) * sizeof(format::word);
-    for (std::size_t index = 0; index < whole; ++index) {
+    for (std::size_t index = 0; index < row_at_.size(); ++index) {
         if (row_at_[index] != 0)
             open_.emplace_back(first_position_ + index, first_row_ + row_at_[index] - 1);
     }

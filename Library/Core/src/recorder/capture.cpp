@@ -12,6 +12,7 @@ namespace {
 // ns.
 constexpr std::size_t most_spare_chunks = 128;
 constexpr std::size_t ready_chunks = 2;
+constexpr std::size_t chunks_per_write = 16;
 constexpr std::int64_t full_disk_retry_ns = 200'000'000;
 
 // It runs on across recordings and forks, so a span begun in one cannot end a span of another.
@@ -56,7 +57,7 @@ live_chunk* capture::acquire(std::int64_t tid, std::uint64_t base) {
     live_chunk* chunk = take_free();
     if (chunk == nullptr) chunk = grow();
     while (chunk == nullptr) {
-        const bool stored = store_full_chunks(1);
+        const bool stored = store_full_chunks();
         chunk = take_free();
         if (chunk == nullptr && !stored) return nullptr;
     }
@@ -73,30 +74,32 @@ void capture::release(live_chunk* chunk) noexcept {
     chunk->change(live_chunk::state::owned, live_chunk::state::full);
 }
 
-bool capture::store_full_chunks(std::size_t most) {
-    std::size_t stored = 0;
-    for (; stored < most; ++stored) {
-        const std::lock_guard<std::mutex> lock(store_mutex_);
-        if (closed_) break;
-        live_chunk* oldest = nullptr;
-        const std::size_t count = chunk_count_.load(std::memory_order_acquire);
-        for (std::size_t i = 0; i < count; ++i) {
-            live_chunk* chunk = chunks_[i].get();
-            if (chunk->state_.load(std::memory_order_acquire) != live_chunk::state::full) continue;
-            if (oldest == nullptr || chunk->header().serial < oldest->header().serial)
-                oldest = chunk;
+bool capture::store_full_chunks() {
+    const std::lock_guard<std::mutex> lock(store_mutex_);
+    std::vector<live_chunk*> full;
+    const std::size_t count = closed_ ? 0 : chunk_count_.load(std::memory_order_acquire);
+    for (std::size_t i = 0; i < count; ++i) {
+        if (chunks_[i]->state_.load(std::memory_order_acquire) == live_chunk::state::full) {
+            full.push_back(chunks_[i].get());
         }
-        if (oldest == nullptr) break;
-        format::chunk_header& header = oldest->header();
-        if (header.used != 0 && !file.write_events(header, header.used)) {
-            file.count_lost(format::count_events(header, oldest->words()));
-        }
-        show_to_tap(*oldest);
-        oldest->tapped_ = 0;
-        live_chunk::used(header).store(0);
-        oldest->state_.store(live_chunk::state::free, std::memory_order_release);
     }
-    return stored != 0;
+    if (full.empty()) return false;
+    std::sort(full.begin(), full.end(),
+              [](live_chunk* a, live_chunk* b) { return a->header().serial < b->header().serial; });
+    full.resize(std::min(full.size(), file.max_size() != 0 ? 1 : chunks_per_write));
+
+    std::vector<capture_file::filled_chunk> batch;
+    batch.reserve(full.size());
+    for (live_chunk* chunk : full) batch.push_back({&chunk->header(), chunk->header().used});
+    const bool stored = file.write_events(batch);
+    for (live_chunk* chunk : full) {
+        if (!stored) file.count_lost(format::count_events(chunk->header(), chunk->words()));
+        show_to_tap(*chunk);
+        chunk->tapped_ = 0;
+        live_chunk::used(chunk->header()).store(0);
+        chunk->state_.store(live_chunk::state::free, std::memory_order_release);
+    }
+    return true;
 }
 
 void capture::show_to_tap(live_chunk& chunk) {
@@ -117,13 +120,14 @@ void capture::poll_tap() {
 }
 
 bool capture::maintain() {
-    const bool busy = store_full_chunks(most_spare_chunks);
+    std::size_t writes = 0;  // bounded, so that the sources get their turn
+    while (writes < most_spare_chunks && store_full_chunks()) ++writes;
     if (chunk_count_ < owned_ + ready_chunks) {
         if (live_chunk* chunk = grow())
             chunk->change(live_chunk::state::owned, live_chunk::state::free);
     }
     file.update_header();
-    return busy;
+    return writes != 0;
 }
 
 void capture::close(bool run_over) {
@@ -151,7 +155,7 @@ void capture::close(bool run_over) {
     bool all_stored = true;
     for (const auto& [chunk, used, owned] : remainders) {
         // A chunk that cannot be copied stays live, and is read where it is.
-        if (used == 0 || file.write_events(chunk->header(), used)) {
+        if (used == 0 || file.write_events({{&chunk->header(), used}})) {
             chunk->header().type = format::chunk_type::padding;
         } else {
             all_stored = false;

@@ -70,7 +70,8 @@ private:
 
     live_chunk* take_free() noexcept;
     live_chunk* grow();
-    bool store_full_chunks(std::size_t most);
+    // Stores the oldest few that are full; false if none is.
+    bool store_full_chunks();
     void show_to_tap(live_chunk& chunk);
 
     std::array<std::unique_ptr<live_chunk>, max_chunks> chunks_;

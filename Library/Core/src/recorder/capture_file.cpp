@@ -4,6 +4,7 @@
 #include <chrono>
 #include <cstring>
 
+#include "format/packing.h"
 #include "format/words.h"
 #include "platform/paths.h"
 #include "recorder/clock.h"
@@ -25,6 +26,18 @@ void add_text(std::vector<word>& words, std::string_view text) {
     const std::size_t at = words.size();
     words.resize(at + format::text_words(text));
     format::put_text(&words[at], text);
+}
+
+const word* words_of(const chunk_header& header) {
+    return reinterpret_cast<const word*>(&header + 1);
+}
+
+chunk_header stored_header(const chunk_header& live, std::size_t size, std::size_t used) {
+    chunk_header header = format::make_header(chunk_type::events, size, used);
+    header.serial = live.serial;
+    header.tid = live.tid;
+    header.base = live.base;
+    return header;
 }
 
 std::int64_t measure_epoch_offset() {
@@ -141,26 +154,42 @@ std::uint64_t capture_file::place_cell() {
     return oldest.offset;
 }
 
-bool capture_file::write_events(const chunk_header& live, std::uint32_t used) {
-    const auto* words = reinterpret_cast<const word*>(&live + 1);
-    const std::size_t size =
-        max_size_ != 0 ? format::event_chunk_bytes : sizeof(chunk_header) + used * sizeof(word);
-    chunk_header header = format::make_header(chunk_type::events, size, used);
-    header.serial = live.serial;
-    header.tid = live.tid;
-    header.base = live.base;
-
+bool capture_file::write_cell(const filled_chunk& chunk) {
+    const chunk_header header = stored_header(*chunk.live, format::event_chunk_bytes, chunk.used);
+    const word* words = words_of(*chunk.live);
     const std::lock_guard<std::mutex> lock(mutex_);
     if (!open_) return false;
     write_names_locked();
     const std::uint64_t offset = place_cell();
-    if (offset == 0) return false;
-    if (max_size_ == 0) return write_chunk(offset, header, words);
-
     const word last = 0;  // makes the file reach the end of a cell that is only partly used
-    if (!write(offset + size - sizeof last, &last, sizeof last)) return false;
-    if (!write_chunk(offset, header, words)) return false;
+    if (offset == 0 || !write(offset + header.size - sizeof last, &last, sizeof last) ||
+        !write_chunk(offset, header, words)) {
+        return false;
+    }
     cells_.push_back({offset, format::count_events(header, words)});
+    return true;
+}
+
+bool capture_file::write_events(const std::vector<filled_chunk>& chunks) {
+    if (max_size_ != 0) return write_cell(chunks.at(0));
+
+    // One large write costs the kernel half as much as the same bytes in chunks.
+    constexpr std::size_t header_words = sizeof(chunk_header) / sizeof(word);
+    std::size_t size = 0;
+    for (const auto& [live, used] : chunks) {
+        if (batch_.size() < size + header_words + used) batch_.resize(size + header_words + used);
+        word* words = batch_.data() + size + header_words;
+        const std::size_t count = format::pack(words_of(*live), used, words);
+        chunk_header header = stored_header(*live, (header_words + count) * sizeof(word), count);
+        header.checksum = format::checksum(header, words);
+        std::memcpy(&batch_[size], &header, sizeof header);
+        size += header_words + count;
+    }
+    const std::lock_guard<std::mutex> lock(mutex_);
+    if (!open_) return false;
+    write_names_locked();
+    if (!write(end_, batch_.data(), size * sizeof(word))) return false;
+    end_ += size * sizeof(word);
     return true;
 }
 

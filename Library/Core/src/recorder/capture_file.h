@@ -27,8 +27,13 @@ public:
     // Writes the labels that the file does not have yet.
     void write_names();
     bool write_note(std::string_view key, std::string_view value);
-    // Stores the first `used` words of a live chunk for good.
-    bool write_events(const format::chunk_header& live, std::uint32_t used);
+    // Stores the first `used` words of each live chunk for good: all of them, or none. A flight
+    // recorder takes one at a time. Calls must not overlap.
+    struct filled_chunk {
+        const format::chunk_header* live;
+        std::uint32_t used;
+    };
+    bool write_events(const std::vector<filled_chunk>& chunks);
     // Space for a live chunk; empty if the disk has none.
     platform::mapping map_live_chunk();
 
@@ -48,6 +53,7 @@ private:
     bool append(format::chunk_type type, const std::vector<format::word>& words);
     bool write_chunk(std::uint64_t offset, format::chunk_header header, const format::word* words);
     std::uint64_t place_cell();
+    bool write_cell(const filled_chunk& chunk);
     void write_names_locked();
     void write_header_locked(bool with_snapshot);
     bool copy_without_padding(const std::string& to);
@@ -60,6 +66,7 @@ private:
     std::uint64_t live_bytes_ = 0;
     std::uint64_t max_size_ = 0;
     std::deque<cell> cells_;  // a flight recorder's event chunks, oldest first
+    std::vector<format::word> batch_;
     std::uint32_t names_written_ = 0;
     std::int64_t next_snapshot_ns_ = 0;
     std::atomic<std::uint64_t> lost_{0};
