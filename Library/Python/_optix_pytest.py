@@ -6,6 +6,7 @@ pytest imports this in every run, so it lies outside the package and imports opt
 from __future__ import annotations
 
 from collections.abc import Generator
+from contextlib import ExitStack
 from pathlib import Path
 
 import pytest
@@ -32,16 +33,17 @@ class _Recorder:
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_sessionstart(self, session: pytest.Session) -> None:
-        import optix
+        from optix import OptixError
+        from optix._record.inherited import hosting
 
         if hasattr(session.config, "workerinput"):
             return  # a pytest-xdist worker joined its controller's recording on that import
+        recording = ExitStack()
         try:
-            recording = optix.profile(self._path).start()
-        except optix.OptixError as error:
+            self._written = recording.enter_context(hosting(self._path))
+        except OptixError as error:
             raise pytest.UsageError(f"--optix: {error}") from error
-        self._written = recording.path
-        session.config.add_cleanup(recording.stop)
+        session.config.add_cleanup(recording.close)
 
     @pytest.hookimpl(hookwrapper=True)
     def pytest_runtest_protocol(self, item: pytest.Item) -> Generator[None, object, None]:

@@ -1,41 +1,46 @@
-/* An ITT collector that prints its calls. Intel's reference collector has no markers or
- * overlapped tasks. It uses ITT's plain interface, which finds each function by name. */
+/* An ITT collector that prints its calls, for those that Intel's reference collector lacks: markers
+ * and overlapped tasks. It points the shared ittnotify's entry points at itself. */
+#include <dlfcn.h>
 #include <stdio.h>
-#include <stdlib.h>
 #include <string.h>
 
 typedef struct {
-    int flags;
-    const char* name;
-} domain;
-typedef struct {
     unsigned long long a, b, c;
 } id;
-
-const char* __itt_api_version(void) { return "test"; }
-
-domain* __itt_domain_create(const char* name) {
-    domain* made = calloc(1, 256);
-    made->flags = 1;
-    made->name = strdup(name);
-    return made;
-}
-
-char* __itt_string_handle_create(const char* name) { return strdup(name); }
 
 static void say(const char* what, const char* name) {
     printf("%s%s\n", what, name);
     fflush(stdout);
 }
 
-void __itt_task_begin(domain* in, id task, id parent, const char* name) { say("begin ", name); }
-void __itt_task_end(domain* in) { say("end", ""); }
-void __itt_task_begin_overlapped(domain* in, id task, id parent, const char* name) {
+static int enabled_domain[16] = {1};
+static void* domain_create(const char* name) { return enabled_domain; }
+static void task_begin(void* in, id task, id parent, const char* name) { say("begin ", name); }
+static void task_end(void* in) { say("end", ""); }
+static void task_begin_overlapped(void* in, id task, id parent, const char* name) {
     printf("open %s %llu\n", name, task.b);
 }
-void __itt_task_end_overlapped(domain* in, id task) { printf("close %llu\n", task.b); }
-void __itt_marker(domain* in, id marker, const char* name, int scope) { say("marker ", name); }
-void __itt_frame_begin_v3(domain* in, id* frame) { say("frame", ""); }
-void __itt_frame_end_v3(domain* in, id* frame) { say("frame end", ""); }
-void __itt_pause(void) { say("pause", ""); }
-void __itt_resume(void) { say("resume", ""); }
+static void task_end_overlapped(void* in, id task) { printf("close %llu\n", task.b); }
+static void marker(void* in, id marker, const char* name, int scope) { say("marker ", name); }
+static void frame_begin_v3(void* in, id* frame) { say("frame", ""); }
+static void frame_end_v3(void* in, id* frame) { say("frame end", ""); }
+static void pause(void) { say("pause", ""); }
+static void resume(void) { say("resume", ""); }
+#define string_handle_create strdup
+
+#define TAKE(name) *(void**)dlsym(library, "__itt_" #name "_ptr__3_0") = (void*)name
+
+void __itt_api_init(void* global, int groups) {
+    void* library = dlopen("libittnotify.so", RTLD_NOW | RTLD_NOLOAD);
+    TAKE(domain_create);
+    TAKE(string_handle_create);
+    TAKE(task_begin);
+    TAKE(task_end);
+    TAKE(task_begin_overlapped);
+    TAKE(task_end_overlapped);
+    TAKE(marker);
+    TAKE(frame_begin_v3);
+    TAKE(frame_end_v3);
+    TAKE(pause);
+    TAKE(resume);
+}

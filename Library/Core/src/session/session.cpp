@@ -194,6 +194,14 @@ bool join_inherited_run(const settings& extra) {
     return all.running && all.running->joined();
 }
 
+bool inherit_from_environment() {
+    state& all = state::get();
+    const std::lock_guard<session_mutex> lock(all.mutex);
+    if (all.running) return false;
+    all.inherited = plan_from_environment();
+    return true;
+}
+
 void observe_steps(void (*observer)() noexcept) noexcept { step_observer = observer; }
 
 std::string capture_path() {

@@ -41,6 +41,10 @@ XSIGMA_API bool stop_session(std::uint64_t run);
 // settings. Returns whether the process is recording for that run.
 XSIGMA_API bool join_inherited_run(const settings& extra);
 
+// Reads the environment again, for a process that has just named a run in its own. False if a
+// recording is running.
+XSIGMA_API bool inherit_from_environment();
+
 // Has xsigma::step() call `observer`, recording or not.
 void observe_steps(void (*observer)() noexcept) noexcept;
 

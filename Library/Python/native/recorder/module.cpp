@@ -48,6 +48,7 @@ NB_MODULE(recorder, m) {
         "join",
         [](const text_map& extra) { return join_inherited_run({extra.begin(), extra.end()}); },
         without_gil);
+    m.def("inherit", inherit_from_environment, without_gil);
     m.def("capture_path", [] { return as_bytes(capture_path()); });
 
     m.def("note", [](const std::string& key, const nb::bytes& value) { note(key, view(value)); });

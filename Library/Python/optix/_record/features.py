@@ -5,8 +5,8 @@ from __future__ import annotations
 import importlib
 import importlib.util
 import os
-from collections.abc import Callable
-from contextlib import ExitStack
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 from optix._errors import OptixError
@@ -57,6 +57,20 @@ def run_environment(
         "XSIGMA_SETTINGS": "".join(f"{key}={value}\n" for key, value in settings.items()),
         "OPTIX_OPTIONS": options.to_json(),
     }
+
+
+@contextmanager
+def in_environment(values: Mapping[str, str]) -> Iterator[None]:
+    before = {key: os.environ.get(key) for key in values}
+    os.environ.update(values)
+    try:
+        yield
+    finally:
+        for key, value in before.items():
+            if value is None:
+                os.environ.pop(key, None)
+            else:
+                os.environ[key] = value
 
 
 def start_features(options: Options, path: Path) -> ExitStack:

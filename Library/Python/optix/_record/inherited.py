@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import atexit
 import os
-from contextlib import ExitStack
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 from optix._errors import OptixError
 from optix._native import recorder
-from optix._record.features import start_features, stop_features
+from optix._record import features
 from optix._record.options import Options
 
 _options: Options | None = None
@@ -30,15 +31,34 @@ def join() -> None:
     atexit.register(_leave, run)
 
 
+@contextmanager
+def hosting(path: Path) -> Iterator[Path]:
+    """Record this process as ``optix run`` would, so that the program can still record itself."""
+    if recorder.capture_path():
+        raise OptixError("a recording is already running in this process")
+    outcome, message, resolved, run = recorder.prepare(os.fsencode(path))
+    if outcome != "done":
+        raise OptixError(os.fsdecode(message))
+    options, path = Options(), Path(os.fsdecode(resolved))
+    settings = features.native_settings(options)
+    with features.in_environment(features.run_environment(options, settings, path, run)):
+        recorder.inherit()
+        join()
+        try:
+            yield path
+        finally:
+            _leave(run)
+
+
 def pause() -> None:
     """Make way for a recording of the program's own."""
-    stop_features(_features)
+    features.stop_features(_features)
 
 
 def resume() -> None:
     global _features
     if _options is not None and recorder.join({}):
-        _features = start_features(_options, Path(os.fsdecode(recorder.capture_path())))
+        _features = features.start_features(_options, Path(os.fsdecode(recorder.capture_path())))
 
 
 def _leave(run: int) -> None:

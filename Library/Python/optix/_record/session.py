@@ -36,14 +36,6 @@ def _remove_folder(folder: str, pid: int) -> None:
         shutil.rmtree(folder, ignore_errors=True)
 
 
-def _set_environment(values: dict[str, str | None]) -> None:
-    for key, value in values.items():
-        if value is None:
-            os.environ.pop(key, None)
-        else:
-            os.environ[key] = value
-
-
 class profile:
     """Records to ``path``, between ``start()`` and ``stop()`` or as a context manager.
 
@@ -140,12 +132,11 @@ class profile:
                 self._options, settings | {"follow": "1"}, self._path, run
             )
             stack = ExitStack()
-            stack.callback(_set_environment, {key: os.environ.get(key) for key in environment})
             self._running = _Running(run, os.getpid(), stack)
             atexit.register(self.stop)
             # Features first: a helper process that one starts is no part of the program.
             stack.enter_context(features.start_features(self._options, self._path))
-            os.environ.update(environment)
+            stack.enter_context(features.in_environment(environment))
             return self
 
     def stop(self) -> None:

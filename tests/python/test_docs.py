@@ -1,0 +1,65 @@
+"""Runs the manual. docs/contributing.md describes the comments that mark a block."""
+
+import os
+import re
+import shutil
+import sys
+from pathlib import Path
+
+import pytest
+from recordings import REPOSITORY
+
+PAGES = [REPOSITORY / "README.md", *sorted((REPOSITORY / "docs").rglob("*.md"))]
+BLOCK = re.compile(
+    r"^(?:<!-- (?P<mark>file|run by): (?P<value>.+?) -->\n)?```(?P<language>\w*)\n(?P<text>.*?)^```$",
+    re.MULTILINE | re.DOTALL,
+)
+every_page = pytest.mark.parametrize("page", PAGES, ids=lambda p: str(p.relative_to(REPOSITORY)))
+
+
+def anchors(page):
+    headings = re.findall(r"^#+ (.*)", BLOCK.sub("", page.read_text()), re.MULTILINE)
+    return {re.sub(r"[^\w\- ]", "", heading.lower()).replace(" ", "-") for heading in headings}
+
+
+@every_page
+def test_every_snippet_runs(page, execute, tmp_path):
+    shutil.copytree(REPOSITORY / "examples", tmp_path / "examples")
+    path = {"PATH": os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]])}
+    for block in BLOCK.finditer(page.read_text()):
+        if block["mark"] == "file":
+            (tmp_path / block["value"]).parent.mkdir(parents=True, exist_ok=True)
+            (tmp_path / block["value"]).write_text(block["text"])
+        elif block["mark"] == "run by":
+            continue
+        elif block["language"] == "python":
+            (tmp_path / "snippet.py").write_text(block["text"])
+            execute(sys.executable, "snippet.py", env=path, timeout=300)
+        elif block["language"] == "sh":
+            execute("bash", "-e", "-c", block["text"], env=path, timeout=300)
+        else:
+            assert block["language"] in ("text", "json"), f"nothing runs this:\n{block['text']}"
+
+
+@every_page
+def test_every_link_leads_somewhere(page):
+    for link in re.findall(r"\]\((?!https?:)([^)\s]+)\)", BLOCK.sub("", page.read_text())):
+        file, _, anchor = link.partition("#")
+        target = page.parent / file if file else page
+        assert target.exists(), link
+        assert not anchor or anchor in anchors(target), link
+
+
+def test_the_references_name_everything_public(cli):
+    import optix
+    from optix._cli.main import COMMANDS
+
+    reference = (REPOSITORY / "docs" / "reference" / "python.md").read_text()
+    assert [name for name in optix.__all__ if f"optix.{name}" not in reference] == []
+    reference = (REPOSITORY / "docs" / "reference" / "command-line.md").read_text()
+    for command in COMMANDS:
+        section = reference.partition(f"## optix {command}\n")[2].partition("\n## ")[0]
+        usage, _, example = cli(command, "--help").stdout.partition("example:")
+        assert section and f"optix {command}" in example
+        flags = set(re.findall(r"^  (?:-\w[^,\n]*, )?(--[\w-]+)", usage, re.MULTILINE))
+        assert [flag for flag in flags - {"--help"} if flag not in section] == []
