@@ -117,6 +117,23 @@ def test_the_plug_in_records_a_span_per_test(execute, script, tmp_path):
     }
 
 
+def test_a_test_may_record_itself_under_the_plug_in(execute, script, tmp_path):
+    script(
+        """
+        import optix
+        def test_own():
+            with optix.profile() as session, optix.span("own"):
+                pass
+            assert session.trace.summary().spans == 1
+        def test_after(): pass
+        """,
+        "test_a.py",
+    )
+    execute(*PYTEST, "--optix", env=NO_OTHER_PLUG_INS)
+    names = optix.load(tmp_path / "pytest.optix").summary().names
+    assert [row.name for row in names if row.calls] == ["test_a.py::test_after"]
+
+
 def test_the_unused_plug_in_imports_nothing(execute, script, tmp_path):
     script("import sys\ndef test(): assert not {'optix', 'numpy'} & set(sys.modules)", "test_a.py")
     execute(*PYTEST, env=NO_OTHER_PLUG_INS)
