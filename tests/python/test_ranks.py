@@ -135,6 +135,14 @@ def test_the_merged_timeline_holds_every_rank_apart(tmp_path):
     assert by_name(merged)["gemm"].total_ns == 2700 * US
 
 
+def test_a_job_is_a_page_from_the_command_and_in_a_notebook(cli, tmp_path):
+    save_job(tmp_path / "job", {0: training(slowest=700), 1: training(compute=600, slowest=700)})
+    for _ in range(2):  # the page of the first run is no obstacle to the second
+        cli("report", "job", "--html", "job/page.html")
+    assert "The straggler is rank 1" in (tmp_path / "job/page.html").read_text(encoding="utf-8")
+    assert "The straggler is rank 1" in optix.load(tmp_path / "job")._repr_html_()
+
+
 def test_two_real_ranks_add_up(data, tmp_path):
     files = sorted((data / "traces").glob("kineto_job_rank*"))
     for file in files:

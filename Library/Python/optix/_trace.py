@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import importlib
 import os
 from collections.abc import Callable
 from functools import cached_property
@@ -55,9 +54,9 @@ class Trace:
         return f"<optix.Trace of {self._source!r}>"
 
     def _repr_html_(self) -> str:
-        html = importlib.import_module("optix._render.html")
-        page: str = html.embed(html.report_page(self._summary, self._events_at_hand))
-        return page
+        from optix._render.html import embed, report_page
+
+        return embed(report_page(self._summary, self._events_at_hand))
 
     @cached_property
     def _summary(self) -> Summary:
@@ -93,7 +92,9 @@ class _JobTrace(Trace):
 
     @property
     def _events_at_hand(self) -> TraceData | None:
-        return None
+        from optix._job.folder import small_enough_to_draw
+
+        return self._data if small_enough_to_draw(self._summary) else None
 
 
 def load(path: str | os.PathLike[str]) -> Trace:

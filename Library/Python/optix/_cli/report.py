@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import argparse
-import importlib
 from pathlib import Path
 
 from optix._analysis.summary import Summary, summarize
@@ -32,14 +31,18 @@ def run(args: argparse.Namespace) -> int:
     data = None
     with progress(f"Reading {path}") as update:
         if path.is_dir() or args.scheduler:
-            from optix._job.folder import Job
+            from optix._job.folder import Job, small_enough_to_draw
 
-            summary = Job(path, args.scheduler, update).summary(selection)
+            job = Job(path, args.scheduler, update)
+            summary = job.summary(selection)
+            if args.html and not args.scheduler and small_enough_to_draw(summary):
+                data = job.timeline(selection)
         else:
             data = load_data(path, arguments=False, progress=update)
             summary = summarize(data, selection)
+            data = selection.cut(data) if args.html else None
         if args.html:
-            _write_page(summary, data and selection.cut(data), args.html)
+            _write_page(summary, data, args.html)
     if args.json:
         from optix._render.json_text import print_json
 
@@ -55,7 +58,8 @@ def run(args: argparse.Namespace) -> int:
 
 def _write_page(summary: Summary, data: TraceData | None, path: Path) -> None:
     from optix._export.text_file import writing_text
+    from optix._render.html import report_page
 
-    page = importlib.import_module("optix._render.html").report_page(summary, data)
+    page = report_page(summary, data)
     with writing_text(path) as file:
         file.write(page)

@@ -19,6 +19,12 @@ from optix._model.merge import merge
 
 # TensorBoard keeps traces as deep as RUN/plugins/profile/TIME/.
 _DEEPEST = 4
+_MOST_SPANS_TO_DRAW = 1_000_000
+
+
+def small_enough_to_draw(summary: Summary) -> bool:
+    """Whether a page may read all of a job's events at once, to chart them call by call."""
+    return summary.spans + summary.open <= _MOST_SPANS_TO_DRAW
 
 
 @dataclass
