@@ -12,6 +12,7 @@ import sys
 import tempfile
 import time
 from collections.abc import Callable
+from contextlib import AbstractContextManager
 from functools import partial
 from pathlib import Path
 
@@ -34,7 +35,7 @@ def compile_probes(program: Path, *flags: str) -> Path:
     compiler = os.environ.get("CXX", "c++")
     paths = [f"-I{package}/include", f"-L{package}/lib", f"-Wl,-rpath,{package}/lib"]
     source = HERE / "probes.cpp"
-    command = [compiler, "-O2", "-std=c++17", "-pthread", source, "-o", program]
+    command: list[str | Path] = [compiler, "-O2", "-std=c++17", "-pthread", source, "-o", program]
     subprocess.run([*command, *paths, "-lxsigma", *flags], check=True)
     return program
 
@@ -54,7 +55,7 @@ def cpp_spans(folder: Path, spans: int, rounds: int) -> None:
     tracy = tracy_program(folder)
 
     def ns(program: Path, kind: str, threads: int) -> float:
-        command = [program, kind, str(threads), str(spans // threads), capture]
+        command: list[str | Path] = [program, kind, str(threads), str(spans // threads), capture]
         # Tracy's client listens and broadcasts, so it gets a network with nothing in it.
         alone = ["unshare", "--user", "--net"] if program == tracy else []
         return float(subprocess.check_output([*alone, *command]))
@@ -102,7 +103,7 @@ def by_hand(count: int) -> object:
     return times  # freed outside the clock
 
 
-def with_loop(make: Callable[[str], object]) -> Loop:
+def with_loop(make: Callable[[str], AbstractContextManager[object]]) -> Loop:
     def loop(count: int) -> None:
         for _ in range(count):
             with make("x"):

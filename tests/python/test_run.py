@@ -110,6 +110,7 @@ def test_an_unwritable_path_still_runs_the_program(cli, script):
 
 def test_a_program_with_no_probes_is_told_so(cli):
     assert "nothing was recorded" in cli("run", "--", "true").stderr
+    assert "--sample" in cli("run", "-m", "this").stderr
 
 
 @pytest.mark.parametrize(

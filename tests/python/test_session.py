@@ -66,8 +66,10 @@ def test_the_handler_gets_the_finished_trace():
 
 
 def test_a_run_replaces_a_capture_and_nothing_else(tmp_path):
-    record(tmp_path / "new" / "run.optix", "first")
+    first = record(tmp_path / "new" / "run.optix", "first")
     assert calls(record(tmp_path / "new" / "run.optix", "second").path) == {"second": 1}
+    with pytest.raises(optix.OptixError, match="replaced"):
+        _ = first.trace
     (tmp_path / "notes.txt").write_text("mine")
     for taken in ("notes.txt", "new", os.devnull):
         with pytest.raises(optix.OptixError, match="another path"):

@@ -4,9 +4,8 @@ PYTEST_DONT_REWRITE: under ``optix run``, this is imported before pytest could r
 """
 
 import os as _os
-import sys as _sys
 
-if _sys.platform == "win32":
+if hasattr(_os, "add_dll_directory"):  # Windows has no RPATH
     for _folder in __path__:
         if _os.path.isdir(_os.path.join(_folder, "lib")):
             _os.add_dll_directory(_os.path.join(_folder, "lib"))

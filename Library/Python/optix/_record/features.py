@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import importlib
 import importlib.util
 import os
 from collections.abc import Callable, Iterator, Mapping
@@ -11,6 +10,7 @@ from pathlib import Path
 
 from optix._errors import OptixError
 from optix._native import recorder
+from optix._record import backends
 from optix._record.options import Options
 
 # Each module has a context manager ``record(options, path)``, which is entered once the capture at
@@ -40,11 +40,7 @@ def native_settings(options: Options) -> dict[str, str]:
         settings["warmup"] = str(options.warmup)
     if options.max_size:
         settings["max_size"] = str(options.max_size)
-    if importlib.util.find_spec("optix._record.backends"):
-        from optix._record import backends
-
-        settings |= backends.settings(options)
-    return settings
+    return settings | backends.settings(options)
 
 
 def run_environment(

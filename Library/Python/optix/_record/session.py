@@ -36,6 +36,15 @@ def _remove_folder(folder: str, pid: int) -> None:
         shutil.rmtree(folder, ignore_errors=True)
 
 
+def _identity(path: Path | None) -> bytes | None:
+    """The start of a capture's header, which holds its run's id."""
+    try:
+        with open(path or "", "rb") as file:
+            return file.read(32)
+    except OSError:
+        return None
+
+
 class profile:
     """Records to ``path``, between ``start()`` and ``stop()`` or as a context manager.
 
@@ -82,6 +91,7 @@ class profile:
         self._lock = threading.RLock()
         self._running: _Running | None = None
         self._trace: Trace | None = None
+        self._finished_file: bytes | None = None
         self._no_trace = "nothing has been recorded yet; call start() first"
 
     @property
@@ -99,6 +109,11 @@ class profile:
         if self._running is not None:
             return load(self._path)
         if self._trace is None:
+            if _identity(self._path) != self._finished_file:
+                raise OptixError(
+                    f"{self._path} has been replaced or removed since this recording; "
+                    "give each recording its own path"
+                )
             self._trace = load(self._path)
         return self._trace
 
@@ -149,6 +164,7 @@ class profile:
                 return
             features.stop_features(running.features)
             recorder.stop(running.run)
+            self._finished_file = _identity(self._path)
             atexit.unregister(self.stop)
             inherited.resume()
         # A forked child only closes its own capture; the trace is its parent's to hand on.
