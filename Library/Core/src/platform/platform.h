@@ -107,6 +107,10 @@ private:
     std::uint64_t inode_ = 0;
 };
 
+// These two work even while the file at `path` is mapped. A missing file is no error.
+std::error_code remove_file(const std::string& path);
+std::error_code replace_file(const std::string& path, const std::string& replacement);
+
 // Libraries are never unloaded. On failure the result is null, and `error` says why.
 XSIGMA_API void* load_library(const std::string& path, std::string& error);
 XSIGMA_API void* find_symbol(void* library, const char* name) noexcept;

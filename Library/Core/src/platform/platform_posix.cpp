@@ -257,6 +257,18 @@ bool file::locked_by_another() const noexcept {
     return false;
 }
 
+std::error_code remove_file(const std::string& path) {
+    std::error_code error;
+    std::filesystem::remove(path, error);
+    return error;
+}
+
+std::error_code replace_file(const std::string& path, const std::string& replacement) {
+    std::error_code error;
+    std::filesystem::rename(replacement, path, error);
+    return error;
+}
+
 void* load_library(const std::string& path, std::string& error) {
     void* library = ::dlopen(path.c_str(), RTLD_NOW | RTLD_LOCAL);
     if (library == nullptr) {

@@ -4,6 +4,7 @@
 #include <windows.h>
 
 #include <algorithm>
+#include <atomic>
 #include <filesystem>
 
 #if defined(_M_X64) || defined(__x86_64__)
@@ -15,6 +16,7 @@ namespace {
 
 // One call moves at most this much, since its count is 32 bits.
 constexpr std::size_t max_transfer = std::size_t{1} << 30;
+constexpr DWORD share_all = FILE_SHARE_READ | FILE_SHARE_WRITE | FILE_SHARE_DELETE;
 // Windows locks are mandatory, so ours covers a byte that no capture reaches.
 constexpr std::uint64_t lock_offset = std::uint64_t{1} << 62;
 
@@ -60,6 +62,33 @@ std::filesystem::path path_of(HMODULE module) {
     std::wstring name(32768, L'\0');
     name.resize(::GetModuleFileNameW(module, name.data(), static_cast<DWORD>(name.size())));
     return name;
+}
+
+// A deleted file keeps its name until its last view goes, and an idle thread keeps its view after a
+// stop. So it is first moved: to the temporary folder, or aside if that is on another volume.
+std::error_code move_away(const std::wstring& name, std::wstring& moved) {
+    static std::atomic<unsigned> count{0};
+    const std::wstring ending =
+        L"~xsigma-" + std::to_wstring(process_id()) + L"-" + std::to_wstring(count++);
+    wchar_t temporary[MAX_PATH + 1] = {};
+    ::GetTempPathW(MAX_PATH + 1, temporary);
+    DWORD cause = 0;
+    for (const std::wstring& target : {temporary + ending, name + ending}) {
+        if (::MoveFileExW(name.c_str(), target.c_str(), 0)) {
+            moved = target;
+            return {};
+        }
+        cause = ::GetLastError();
+    }
+    if (cause == ERROR_FILE_NOT_FOUND || cause == ERROR_PATH_NOT_FOUND) return {};
+    return {static_cast<int>(cause), std::system_category()};
+}
+
+// Unlike DeleteFile, this works on a mapped file.
+void discard(const std::wstring& name) noexcept {
+    const HANDLE doomed = ::CreateFileW(name.c_str(), DELETE, share_all, nullptr, OPEN_EXISTING,
+                                        FILE_FLAG_DELETE_ON_CLOSE, nullptr);
+    if (doomed != INVALID_HANDLE_VALUE) ::CloseHandle(doomed);
 }
 
 // Pinned, because a FreeLibrary would take the code from under our thread and our callbacks.
@@ -155,10 +184,9 @@ mapping::~mapping() {
 std::error_code file::open(const std::string& path, mode how) {
     close();
     const bool create = how == mode::create;
-    const HANDLE opened =
-        ::CreateFileW(widen(path).c_str(), create ? GENERIC_READ | GENERIC_WRITE : GENERIC_READ,
-                      FILE_SHARE_READ | FILE_SHARE_WRITE | FILE_SHARE_DELETE, nullptr,
-                      create ? CREATE_NEW : OPEN_EXISTING, FILE_ATTRIBUTE_NORMAL, nullptr);
+    const HANDLE opened = ::CreateFileW(
+        widen(path).c_str(), create ? GENERIC_READ | GENERIC_WRITE : GENERIC_READ, share_all,
+        nullptr, create ? CREATE_NEW : OPEN_EXISTING, FILE_ATTRIBUTE_NORMAL, nullptr);
     if (opened == INVALID_HANDLE_VALUE) return last_error();
     handle_ = reinterpret_cast<std::intptr_t>(opened);
     return {};
@@ -244,6 +272,26 @@ bool file::locked_by_another() const noexcept {
     }
     ::UnlockFileEx(handle_of(handle_), 0, 1, 0, &where);
     return false;
+}
+
+std::error_code remove_file(const std::string& path) {
+    std::wstring moved;
+    if (const auto error = move_away(widen(path), moved)) return error;
+    discard(moved);
+    return {};
+}
+
+std::error_code replace_file(const std::string& path, const std::string& replacement) {
+    const std::wstring name = widen(path);
+    std::wstring moved;
+    if (const auto error = move_away(name, moved)) return error;
+    if (!::MoveFileExW(widen(replacement).c_str(), name.c_str(), 0)) {
+        const std::error_code error = last_error();
+        ::MoveFileExW(moved.c_str(), name.c_str(), 0);
+        return error;
+    }
+    discard(moved);
+    return {};
 }
 
 void* load_library(const std::string& path, std::string& error) {

@@ -267,7 +267,7 @@ void capture_file::close(bool run_over, bool compact) {
     file_.unlock();
     file_.close();
     std::error_code ignored;
-    if (copied) std::filesystem::rename(to_path(copy), to_path(path_), ignored);
+    if (copied) platform::replace_file(path_, copy);
     std::filesystem::remove(to_path(copy), ignored);
 }
 

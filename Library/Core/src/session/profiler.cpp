@@ -127,8 +127,7 @@ status kineto_profiler::stop_profiling() {
         if (const status saved = save_chrome(data, path); !saved) {
             return status(saved.message() + "; the recording is kept in " + session.path);
         }
-        std::error_code ignored;
-        for (const std::string& file : files) fs::remove(to_path(file), ignored);
+        for (const std::string& file : files) platform::remove_file(file);
         return status();
     });
     if (result && handler) handler(trace(data, path));

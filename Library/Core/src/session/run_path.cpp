@@ -87,7 +87,7 @@ session_result prepare_run(const std::string& path) {
     // Siblings go first, while the first file still says which run they belong to.
     const std::vector<std::string> earlier = run_files(result.path);
     for (auto file = earlier.rbegin(); file != earlier.rend() && !error; ++file) {
-        fs::remove(to_path(*file), error);
+        error = platform::remove_file(*file);
     }
     if (error) {
         result.what = outcome::unwritable;
