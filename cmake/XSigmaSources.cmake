@@ -123,10 +123,11 @@ macro(xsigma_resolve_dependencies)
     endif()
 endmacro()
 
-# Copies the pinned sources to ThirdParty/*/vendored, from where the sdist takes them.
+# Copies the pinned sources to where pyproject.toml takes them from, as the sdist's
+# ThirdParty/*/vendored. A checkout gets no such copy, which would change its later builds.
 function(xsigma_vendor_sources)
     foreach(name IN ITEMS kineto fmt ittapi)
-        _xsigma_fetch(${name} --vendor)
+        _xsigma_fetch(${name} --copy-to "${PROJECT_SOURCE_DIR}/build/sdist-sources/${name}")
         if(NOT source)
             message(FATAL_ERROR "XSigma: an sdist must hold the sources of ${name}:\n${origin}")
         endif()

@@ -275,7 +275,7 @@ def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("pin", type=Path)
     parser.add_argument("--offline", action="store_true", help="download nothing")
-    parser.add_argument("--vendor", action="store_true", help="also make the sdist's copy")
+    parser.add_argument("--copy-to", type=Path, help="also copy the tree there, for an sdist")
     parser.add_argument("--spare-cache", type=Path, help="used if the cache cannot be written")
     args = parser.parse_args()
     pin = Pin(args.pin.absolute().parent, **json.loads(args.pin.read_text(encoding="utf-8")))
@@ -286,8 +286,8 @@ def main() -> int:
     except Unavailable as error:
         print(error, file=sys.stderr)
         return 1
-    if args.vendor:
-        write_tree(read_tree(folder), pin.folder / "vendored")
+    if args.copy_to:
+        write_tree(read_tree(folder), args.copy_to)
     print(json.dumps({"folder": folder.as_posix(), "origin": origin}))
     return 0
 

@@ -61,5 +61,14 @@ if(TARGET nanobind-static-ps)
     xsigma_hide_path(nanobind-static-ps "${NB_DIR}" nanobind)
 endif()
 
+if(XSIGMA_HAS_KINETO AND CMAKE_CXX_COMPILER_ID STREQUAL "GNU")
+    set_property(
+        SOURCE "${xsigma_kineto_source}/libkineto/src/libkineto_api.cpp"
+        TARGET_DIRECTORY xsigma_kineto
+        APPEND
+        PROPERTY COMPILE_OPTIONS -include "${PROJECT_SOURCE_DIR}/cmake/iostream_init.h"
+    )
+endif()
+
 file(CONFIGURE OUTPUT _version.py CONTENT "version = \"${PROJECT_VERSION}\"\n")
 install(FILES "${CMAKE_CURRENT_BINARY_DIR}/_version.py" DESTINATION . COMPONENT core)

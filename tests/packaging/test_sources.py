@@ -111,7 +111,7 @@ def test_the_routes_are_taken_in_order(dep):
     dep.in_apt(FILES)
     assert dep.fetch().origin == "the download cache"
     shutil.rmtree(dep.root / "cache")
-    assert dep.fetch("--vendor").origin == "Debian's source package dep"
+    assert dep.fetch("--copy-to", dep.folder / "vendored").origin == "Debian's source package dep"
     assert dep.fetch().origin == "the sdist's copy"
 
 

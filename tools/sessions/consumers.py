@@ -93,6 +93,7 @@ def windows(session: nox.Session) -> None:
     session.env.update(variables)
     session.run("cmake", "--preset", "mingw", "-GNinja")
     session.run("cmake", "--build", "--preset", "mingw")
-    session.run("wineboot", "--init", external=True, silent=True)
+    if not (ROOT / "build" / "wine").exists():  # or the first test would wait for it
+        session.run("wineboot", "--init", external=True, silent=True)
     session.run("ctest", "--preset", "mingw")
     _pytest(session, "windows")

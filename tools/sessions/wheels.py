@@ -15,6 +15,8 @@ from sessions._shared import ROOT, VERSION, conda_prefix, fresh, prepare_compile
 PYTHONS = ["3.11", "3.12", "3.13", "3.14"]
 OWN_PYTHON = f"{sys.version_info.major}.{sys.version_info.minor}"
 BACK_ENDS = ["cuda13", "cuda12"]
+# These come from NVIDIA's wheel and from our core wheel.
+BACK_END_EXCLUDES = ["--exclude=libcupti.so.*", "--exclude=libxsigma.so"]
 WHEELHOUSE = ROOT / "wheelhouse"
 
 MACHINE = platform.machine()
@@ -81,6 +83,8 @@ def wheels(session: nox.Session) -> None:
     # Offline, with an empty cache: the sdist must hold every third-party source.
     build_only = {
         "XSIGMA_CACHE_DIR": str(fresh(ROOT / "build" / "wheels" / "cache")),
+        # With this set, ccache rewrites paths so that the compiler fails to hide them.
+        "CCACHE_BASEDIR": "",
         "SKBUILD_CMAKE_DEFINE": "XSIGMA_STRICT=ON;XSIGMA_OFFLINE=ON",
     }
     repair = []
@@ -97,7 +101,7 @@ def wheels(session: nox.Session) -> None:
                 session,
                 source / "wheels" / name,
                 python,
-                [*repair, "--exclude=libcupti.so.*"],
+                [*repair, *BACK_END_EXCLUDES],
                 build_only,
             )
             continue
