@@ -240,6 +240,17 @@ def test_filters_take_names_modules_and_files(record, options, expected):
     assert set(record(Model().forward, **options).calls()) == expected
 
 
+def test_an_import_is_a_span_of_its_module(record, script, monkeypatch):
+    monkeypatch.syspath_prepend(script("", "just_imported.py").parent)
+
+    def main():
+        __import__("just_imported")
+
+    rows = record(main)
+    assert rows.parents("just_imported.<module>") == {"main": 1}
+    assert not [name for name in rows.calls() if name.startswith("importlib._bootstrap")]
+
+
 def test_a_filter_that_matches_nothing_is_warned_of(record):
     rows = record(leaf, include="laef")
     assert not rows

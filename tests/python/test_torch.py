@@ -144,6 +144,19 @@ def test_modules_leave_torch_fx_and_torch_compile_alone(record, model):
     assert rows.parents("Sequential")["eager"] == 1
 
 
+def test_functions_give_torch_compile_nothing_more_to_compile(record):
+    @torch.compile(backend="eager")
+    def two_graphs(x):
+        x = x.sin()
+        torch._dynamo.graph_break()
+        return x.cos()
+
+    frames = torch._dynamo.utils.counters["frames"]
+    frames.clear()
+    record(lambda: two_graphs(torch.ones(2)), functions=True, include="two_graphs")
+    assert frames["total"] == 2
+
+
 def test_optix_run_records_an_unmodified_program_and_its_workers(cli, script, tmp_path):
     program = script("""
         import sys

@@ -79,10 +79,43 @@ verdict known_verdict(PyCodeObject* code) noexcept {
     return {static_cast<treatment>(bits & 3), static_cast<std::uint32_t>(bits) >> 2};
 }
 
+// While torch.compile is at work it takes every Python frame that starts for the program's own, and
+// would try to compile ours. This switches that off for the thread, as torch.compiler.disable does.
+class compiler_off {
+public:
+    compiler_off() noexcept {
+        if (_PyInterpreterState_GetEvalFrameFunc(PyInterpreterState_Get()) ==
+            _PyEval_EvalFrameDefault) {
+            return;
+        }
+        module_ = PyDict_GetItemString(PyImport_GetModuleDict(), "torch._C._dynamo.eval_frame");
+        if (module_ != nullptr) before_.reset(set(Py_None));
+    }
+
+    ~compiler_off() {
+        if (!before_) return;
+        PyObject *type = nullptr, *value = nullptr, *traceback = nullptr;
+        PyErr_Fetch(&type, &value, &traceback);
+        Py_XDECREF(set(before_.get()));
+        PyErr_Restore(type, value, traceback);
+    }
+
+private:
+    PyObject* set(PyObject* callback) noexcept {
+        PyObject* previous = PyObject_CallMethod(module_, "set_eval_frame", "(O)", callback);
+        PyErr_Clear();
+        return previous;
+    }
+
+    PyObject* module_ = nullptr;
+    owned before_;
+};
+
 // Python code runs in here, so the recording may have stopped by the time that it returns.
 PyObject* ask(const char* method, PyFrameObject* frame) noexcept {
     if (questions == nullptr) Py_RETURN_NONE;
     const owned asked(Py_NewRef(questions));
+    const compiler_off uncompiled;
     return PyObject_CallMethod(asked.get(), method, frame != nullptr ? "O" : nullptr, frame);
 }
 

@@ -29,9 +29,15 @@ _OWN_FOLDER = os.path.dirname(os.path.dirname(__file__)) + os.sep
 
 # What optix calls is hidden along with optix, but for these, which call the program's own code.
 _CALLS_THE_PROGRAM = re.compile(
-    r"optix\._record\.(decorate\._around|hotspots\._d\w+\.<locals>|hotspots\._drive|watch\.Watch\.run"
-    r"|compilers\.imports\..*exec_module)"
+    r"""optix\._record\.(
+        decorate\._around_ | hotspots\.(_decorate\.<locals>|_drive) | watch\.Watch\.run
+        | compilers\.imports\..*\.exec_module | compilers\.triton\..*\.(_run_stage|add_stages)
+    )""",
+    re.VERBOSE,
 )
+
+# Tracebacks leave these out too. They would head every summary, and say nothing of what was loaded.
+_IMPORT_SYSTEM = "<frozen importlib._bootstrap"
 
 
 def _compiled(patterns: Sequence[str]) -> re.Pattern[str] | None:
@@ -73,6 +79,8 @@ class _Questions:
         name = _span_name(module, code)
         if module.startswith("optix._") or code.co_filename.startswith(_OWN_FOLDER):
             return _SKIPPED if _CALLS_THE_PROGRAM.match(name) else _HIDDEN, b""
+        if not self._include and code.co_filename.startswith(_IMPORT_SYSTEM):
+            return _SKIPPED, b""
         if self._include or self._exclude:
             aliases = [name, *_aliases(module, code)]
             if (self._include and not any(map(self._include.match, aliases))) or (
