@@ -34,7 +34,7 @@ def added_ns(
             calls = work()
             return (time.perf_counter_ns() - began) / calls
 
-    cases = {"": nullcontext, **tools}
+    cases: dict[str, Tool] = {"": nullcontext, **tools}
     times = interleaved(
         {name: functools.partial(timed, tool) for name, tool in cases.items()}, rounds
     )

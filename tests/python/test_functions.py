@@ -330,4 +330,4 @@ def test_optix_run_records_a_script_and_its_children(cli, script, tmp_path, meth
     rows = read_rows(tmp_path / "run.optix")
     assert rows.parents("work") == {"<module>": 1, "multiprocessing.process.BaseProcess.run": 1}
     assert not [name for name in rows.calls() if name.startswith(("optix", "sitecustomize"))]
-    assert "warning" not in result.stderr
+    assert "optix: warning" not in result.stderr

@@ -51,7 +51,8 @@ extern "C" void everything() {
     __itt_marker(domain, __itt_null, name("flush"), __itt_scope_track);
     __itt_counter_dec(stock);
     float load = 0.5f;
-    __itt_counter_set_value(__itt_counter_create_typed("load", "shop", __itt_metadata_float), &load);
+    const __itt_counter typed = __itt_counter_create_typed("load", "shop", __itt_metadata_float);
+    __itt_counter_set_value(typed, &load);
 
     const __itt_id first = __itt_id_make(&load, 1), second = __itt_id_make(&load, 2);
     __itt_task_begin_overlapped(domain, first, __itt_null, name("first"));
@@ -65,8 +66,8 @@ extern "C" void everything() {
         __itt_task_end_overlapped(domain, second);
     }).join();
 
-    __itt_clock_domain* clock =
-        __itt_clock_domain_create([](__itt_clock_info* info, void*) { *info = {1000, 50}; }, nullptr);
+    const auto milliseconds = [](__itt_clock_info* info, void*) { *info = {1000, 50}; };
+    __itt_clock_domain* clock = __itt_clock_domain_create(milliseconds, nullptr);
     __itt_task_begin_ex(domain, clock, 1050, __itt_null, __itt_null, name("own clock"));
     __itt_task_end_ex(domain, clock, 1057);
 
