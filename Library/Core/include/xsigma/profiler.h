@@ -10,6 +10,7 @@
 #include <vector>
 
 #include <xsigma/export.h>
+#include <xsigma/memory.h>
 #include <xsigma/probes.h>
 
 namespace xsigma {

@@ -136,10 +136,14 @@ void event_decoder::add_mark(std::int32_t label, std::int32_t track, std::int64_
 
 void event_decoder::add_counter(word_reader& words, std::optional<std::int64_t> time) {
     auto& counters = data_.counters;
-    counters.label.add(label_of(words.next()));
+    const std::int32_t label = label_of(words.next());
+    counters.label.add(label);
     counters.value.add(words.real());
     counters.time.add(time ? *time : clock_map::plausible(words.integer()));
-    counters.track.add(own_track());
+    // Our own describe the process, and the thread that sampled them is none of the program's.
+    const bool ours =
+        data_.labels[static_cast<std::size_t>(label)].category.rfind("optix.", 0) == 0;
+    counters.track.add(ours ? track_of(data_.processes.back().pid, -1) : own_track());
 }
 
 void event_decoder::begin(std::uint64_t position, std::uint32_t name, std::uint64_t ticks) {

@@ -57,6 +57,26 @@ std::int64_t end_by_spans(const trace_data& data, std::size_t first_span, std::i
     return starts[static_cast<std::size_t>(count)];
 }
 
+// A device runs behind the host, so its work belongs to the step that launched it.
+void follow_launches(trace_data& data, std::size_t first_span) {
+    auto& spans = data.spans;
+    const auto on_device = [&](std::size_t row) {
+        return data.tracks[static_cast<std::size_t>(spans.track[row])].device >= 0;
+    };
+    std::unordered_map<std::int64_t, bool> launched_in_warmup;
+    for (std::size_t row = first_span; row < spans.correlation.size(); ++row) {
+        if (spans.correlation[row] != 0 && !on_device(row))
+            launched_in_warmup[spans.correlation[row]] = (spans.flags[row] & format::warmup) != 0;
+    }
+    for (std::size_t row = first_span; row < spans.correlation.size(); ++row) {
+        const auto launch = launched_in_warmup.find(spans.correlation[row]);
+        if (launch == launched_in_warmup.end() || !on_device(row)) continue;
+        const int others = spans.flags[row] & ~format::warmup;
+        spans.flags.values[row] =
+            static_cast<std::uint8_t>(launch->second ? others | format::warmup : others);
+    }
+}
+
 }  // namespace
 
 void mark_warmup(trace_data& data, std::size_t first_span, std::size_t first_step,
@@ -87,6 +107,7 @@ void mark_warmup(trace_data& data, std::size_t first_span, std::size_t first_ste
             data.spans.flags.values[row] |= format::warmup;
         }
     }
+    follow_launches(data, first_span);
 }
 
 }  // namespace xsigma::detail

@@ -1,9 +1,13 @@
 #include "session/running_session.h"
 
+#include <algorithm>
 #include <cstdlib>
 
 #include "backend/backend.h"
 #include "format/run_files.h"
+#include "live/alerts.h"
+#include "os/memory.h"
+#include "os/os_events.h"
 #include "recorder/recorder.h"
 #include "recorder/thread_log.h"
 #include "session/run_path.h"
@@ -18,7 +22,12 @@ constexpr auto idle_wait = 20ms;
 constexpr auto busy_wait = 2ms;
 constexpr std::int64_t follow_interval_ns = 250'000'000;
 
-constexpr std::unique_ptr<source> (*source_makers[])(const settings&) = {start_backend};
+constexpr std::unique_ptr<source> (*source_makers[])(const settings&) = {
+    start_backend, os::start_os_events, os::start_memory, live::start_alerts};
+
+std::chrono::milliseconds next_wait(bool busy) noexcept {
+    return std::min({busy ? busy_wait : idle_wait, os::tick_interval(), live::tick_interval()});
+}
 
 // A source's failure must not become the program's.
 template <typename Work>
@@ -92,7 +101,7 @@ void running_session::serve() noexcept {
     std::int64_t next_follow_ns = 0;
     bool busy = false;
     std::unique_lock<std::mutex> lock(wake_mutex_);
-    while (!wake_.wait_for(lock, busy ? busy_wait : idle_wait, [&] { return stopping_; })) {
+    while (!wake_.wait_for(lock, next_wait(busy), [&] { return stopping_; })) {
         lock.unlock();
         guarded([&] { busy = capture_->maintain(); });
         if (sources_ready_) {
