@@ -62,7 +62,7 @@ class Alert:
         _hub.alerts[live.add_alert(*self._rule)] = self
 
     def _deliver(self, event: AlertEvent) -> None:
-        """Each alert has a thread while it has events, so that a slow callback holds up no other."""
+        """An alert has a thread while it has events, so that a slow callback holds up no other."""
         if len(self._backlog) < _LONGEST_BACKLOG:
             self._backlog.append(event)
         elif not self._has_dropped:
@@ -156,7 +156,7 @@ def alert(
     save: str | os.PathLike[str] | None = None,
     around: str = "2s",
 ) -> Alert:
-    """Call ``callback(event)``, on a background thread, for each span ``name`` longer than ``over``.
+    """Call ``callback(event)`` on a background thread for each span ``name`` longer than ``over``.
 
     It watches whatever recording is running, now or later. With no callback, the event is printed.
     ``save`` names a folder, which gets a timeline of the time ``around`` each spike.
