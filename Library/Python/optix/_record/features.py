@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import importlib.util
+import importlib
 import os
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
@@ -73,7 +73,7 @@ def start_features(options: Options, path: Path) -> ExitStack:
     """Switch on what the options ask for. A feature that fails is warned of, and left out."""
     stack = ExitStack()
     for name, wanted in FEATURES.items():
-        if wanted(options) and importlib.util.find_spec(f"optix._record.{name}"):
+        if wanted(options):
             try:
                 module = importlib.import_module(f"optix._record.{name}")
                 stack.enter_context(module.record(options, path))

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import importlib.util
 import os
 import signal
 import subprocess
@@ -14,7 +13,7 @@ from pathlib import Path
 
 from optix._errors import OptixError, warn
 from optix._native import recorder
-from optix._record import features
+from optix._record import backends, features
 from optix._record.options import Options
 
 # A terminal sends these to the program as well as to us.
@@ -31,10 +30,7 @@ class Finished:
 def _environment(options: Options, path: Path, run: int) -> dict[str, str]:
     settings = features.native_settings(options)
     environment = os.environ | features.run_environment(options, settings, path, run)
-    if importlib.util.find_spec("optix._record.backends"):
-        from optix._record import backends
-
-        environment |= backends.child_environment(options)
+    environment |= backends.child_environment(options)
     if options.itt or options.torch:
         from optix._record import torch_ops
 
