@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
 from optix._analysis.names import NameRow
@@ -15,7 +15,7 @@ from optix._model.data import Kind, Label
 class Highlight:
     """The largest part of some whole."""
 
-    of: str  # "host", "device", "samples" or "compile"
+    of: str  # "host", "launch", "device", "samples", "compile" or "unexplained"
     name: str
     amount: int
     whole: int
@@ -25,8 +25,16 @@ class Highlight:
 
 def highlights(summary: Summary) -> Iterator[Highlight]:
     host = [row for row in summary.names if _kind(row) < Kind.KERNEL]
-    yield from _largest("host", [row for row in host if not is_wrapper(Label(row.name))])
-    yield from _largest("device", [row for row in summary.names if _kind(row) in DEVICE_WORK])
+    host = [row for row in host if not is_wrapper(Label(row.name))]
+    work = [row for row in summary.names if _kind(row) in DEVICE_WORK]
+    if work:
+        # Beside a GPU, the host's own time is mostly waiting.
+        yield from _largest("device", {row: row.self_ns for row in work})
+        callers = [row for row in host if _kind(row) != Kind.RUNTIME]
+        launched = {row: row.self_gpu_ns or 0 for row in callers}
+        yield from _largest("launch", launched, sum(row.self_ns for row in work))
+    else:
+        yield from _largest("host", {row: row.self_ns for row in host})
     samples = summary.samples
     if samples.total and samples.functions:
         top = samples.functions[0]
@@ -36,13 +44,15 @@ def highlights(summary: Summary) -> Iterator[Highlight]:
         parts = [(stage.total_ns, stage.name) for stage in report.stages]
         amount, name = max(parts or [(row.wall_ns, row.name) for row in report.passes])
         yield Highlight("compile", name, amount, report.total_ns, within=report.title)
+        if report.unattributed_ns > max(amount, report.total_ns // 4):
+            yield Highlight("unexplained", report.title, report.unattributed_ns, report.total_ns)
 
 
 def _kind(row: NameRow) -> Kind:
     return Kind[row.kind.upper()]
 
 
-def _largest(of: str, rows: Sequence[NameRow]) -> Iterator[Highlight]:
-    if whole := sum(row.self_ns for row in rows):
-        top = max(rows, key=lambda row: row.self_ns)
-        yield Highlight(of, top.name, top.self_ns, whole)
+def _largest(of: str, amounts: Mapping[NameRow, int], whole: int = 0) -> Iterator[Highlight]:
+    if total := sum(amounts.values()):
+        top = max(amounts, key=amounts.__getitem__)
+        yield Highlight(of, top.name, amounts[top], max(whole, total))

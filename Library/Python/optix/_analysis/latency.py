@@ -8,16 +8,17 @@ from dataclasses import dataclass
 import numpy as np
 
 from optix._analysis.explain import judge, split_calls
-from optix._analysis.groups import rows_by
+from optix._analysis.groups import Mask, rows_by, sort_within
 from optix._analysis.outliers import STEPS, Calls, classify, evenly, step_calls
 from optix._analysis.parts import CAUSES, Stalled
 from optix._analysis.spans import counted, is_wrapper, on_device
-from optix._model.columns import Floats, Int64s, SpanFlag
+from optix._model.columns import Floats, Int32s, Int64s, SpanFlag
 from optix._model.data import TraceData
 
 BINS_PER_DECADE = 512  # fine enough for a chart to merge them into bars of any width
 
 _MOST_NAMES = 5_000
+_ALWAYS_SHOWN = 100  # beyond these, names with slow calls get the room before heavier ones
 _ORDINARY_POINTS = 100_000  # for all names together
 _ORDINARY_PER_NAME = (20, 5_000)
 
@@ -58,11 +59,16 @@ def latencies(data: TraceData) -> tuple[list[Latency], int]:
     key = np.array(numbers, np.int32)[data.spans.label]
     keep = counted(data)
     totals = np.bincount(key[keep], data.spans.duration[keep], len(keys))
-    repeated = np.bincount(key[keep], minlength=len(keys)) > 1
+    counts = np.bincount(key[keep], minlength=len(keys))
+    repeated = counts > 1
     repeated[[n for n, label in zip(numbers, data.labels, strict=True) if is_wrapper(label)]] = 0
     order = np.flatnonzero(repeated)
     order = order[np.argsort(-totals[order], kind="stable")]
-    shown = order[:_MOST_NAMES]
+    shown = order
+    if len(order) > _MOST_NAMES:
+        urgent = _has_long_call(key[keep], data.spans.duration[keep], counts)[order]
+        urgent[:_ALWAYS_SHOWN] = True
+        shown = order[np.sort(np.argsort(~urgent, kind="stable")[:_MOST_NAMES])]
     rows = np.flatnonzero(np.isin(key, shown))
     positions, names = rows_by(key[rows]), list(keys)
     found = [(*names[n], classify(data.spans, rows[positions[n]])) for n in shown.tolist()]
@@ -85,6 +91,13 @@ def latencies(data: TraceData) -> tuple[list[Latency], int]:
         for place, (name, device, calls) in enumerate(found)
     ]
     return series, len(order) - len(shown)
+
+
+def _has_long_call(key: Int32s, duration: Int64s, counts: Int64s) -> Mask:
+    """For each key, whether a call took twice the median, as every slow call does."""
+    ordered, last = sort_within(key, duration), np.cumsum(counts) - 1
+    mask: Mask = ordered[last] // 2 >= ordered[last - counts // 2]
+    return mask
 
 
 def _by_cause(stalled: Stalled, calls: Calls, room: int) -> Iterator[Points]:

@@ -33,7 +33,8 @@ def text(value: str, most: int = _LONGEST_TEXT) -> str:
 
 
 def short(names: Sequence[str], width: int = _AXIS_NAME_WIDTH) -> list[str]:
-    return [*shorten_names(names[:_SHORTENED_ROWS], width), *names[_SHORTENED_ROWS:]]
+    """The first few hundred ``names`` shortened; the page cuts the rest as they are."""
+    return shorten_names(names[:_SHORTENED_ROWS], width)
 
 
 def note(sentence: str) -> Block:
@@ -54,7 +55,8 @@ def choice(options: Iterable[tuple[str, Sequence[Block]]]) -> list[Block]:
     if len(filled) < 2:
         return [titled(label, *blocks) for label, blocks in filled]
     labels, groups = zip(*filled, strict=True)
-    return [{"type": "choice", "labels": short(labels, _TABLE_NAME_WIDTH), "groups": groups}]
+    shortened = short(labels, _TABLE_NAME_WIDTH)
+    return [{"type": "choice", "labels": [*shortened, *labels[len(shortened) :]], "groups": groups}]
 
 
 @dataclass(frozen=True)
@@ -86,7 +88,7 @@ def table(
         ]
         entry: Block = {"title": column.title, "format": column.format, "bar": column.bar}
         if column.format == "name":
-            entry["short"] = shorten_names(values[:_SHORTENED_ROWS], _TABLE_NAME_WIDTH)
+            entry["short"] = short(values, _TABLE_NAME_WIDTH)
         if column.format == "name" or any(value not in (None, "") for value in values):
             described.append({**entry, "values": values})
     hidden = len(rows) - len(shown)

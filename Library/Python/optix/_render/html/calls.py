@@ -11,7 +11,7 @@ from optix._analysis.curves import Curve, counter_curves
 from optix._analysis.latency import BINS_PER_DECADE, Latency, Points
 from optix._analysis.memory import MEMORY_COUNTERS
 from optix._model.data import TraceData
-from optix._render.html.blocks import Block, choice, note, short, text
+from optix._render.html.blocks import Block, beside, choice, note, short, text, titled
 from optix._render.terminal import plural
 from optix._units import format_duration
 
@@ -24,6 +24,7 @@ _CAUSES = {
 }
 _FLAME_CHARACTERS = 1_000_000
 _CURVES_PER_CHART = 16
+_CHARTS_AT_ONCE = 6
 
 
 def latency_chart(series: Sequence[Block], *, axis: str = "time", first: int = 0) -> Block:
@@ -31,10 +32,8 @@ def latency_chart(series: Sequence[Block], *, axis: str = "time", first: int = 0
     names = [text(each["name"], 400) for each in series]
     return {
         "type": "latency",
-        "series": [
-            {**each, "name": name, "short": label}
-            for each, name, label in zip(series, names, short(names, 64), strict=True)
-        ],
+        "series": [{**each, "name": name} for each, name in zip(series, names, strict=True)],
+        "short": short(names, 64),
         "binsPerDecade": BINS_PER_DECADE,
         "axis": axis,
         "first": first,
@@ -85,15 +84,15 @@ def flame_graphs(data: TraceData, side: str = "") -> list[tuple[str, list[Block]
 
 
 def _flame(tree: CallTree) -> Block:
-    names = [text(name, max(_FLAME_CHARACTERS // len(tree.names), 80)) for name in tree.names]
+    longest = min(max(_FLAME_CHARACTERS // len(tree.names), 80), 1_000)
     # Shortening is slow, so it goes to the names that get the most room.
     weight = np.bincount(tree.name, tree.total)
     order = np.argsort(-weight, kind="stable")
-    names = [text(names[number]) for number in order.tolist()]
+    names = [text(tree.names[number], longest) for number in order.tolist()]
     return {
         "type": "flame",
         "names": names,
-        "short": short(names[:300], 64),
+        "short": short(names, 64),
         "name": np.argsort(order)[tree.name],
         "parent": tree.parent,
         "total": tree.total,
@@ -111,11 +110,18 @@ def counter_charts(data: TraceData, origin_ns: int) -> tuple[list[Block], list[B
     found = sorted(counter_curves(data).items(), key=lambda x: x[0].category.startswith("optix."))
     for label, curves in found:
         is_pool = label.category == MEMORY_COUNTERS
-        blocks = [_lines(curves[:_CURVES_PER_CHART], origin_ns, "bytes" if is_pool else "number")]
+        unit = "bytes" if is_pool or label.name.endswith("(bytes)") else "number"
+        blocks = [_lines(curves[:_CURVES_PER_CHART], origin_ns, unit)]
         if len(curves) > _CURVES_PER_CHART:
             blocks.append(note(f"The first {_CURVES_PER_CHART} of {len(curves):,} processes."))
         (pools if is_pool else counters).append((label.name, blocks))
-    return choice(counters), choice(pools)
+    return _gallery(counters), _gallery(pools)
+
+
+def _gallery(charts: Sequence[tuple[str, list[Block]]]) -> list[Block]:
+    """The first few side by side, and any others to choose from."""
+    first = [titled(title, *blocks) for title, blocks in charts[:_CHARTS_AT_ONCE]]
+    return [beside(*first), *choice(charts[_CHARTS_AT_ONCE:])] if first else []
 
 
 def _lines(curves: Sequence[Curve], origin_ns: int, unit: str) -> Block:

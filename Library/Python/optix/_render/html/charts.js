@@ -1,10 +1,16 @@
 // What all charts share, and the simple ones. plotly is unpacked, and a chart is drawn, only when
 // that chart comes near the window.
 
-async function unpack(id) {
-  const binary = atob(document.getElementById(id).textContent);
+function fromBase64(text) {
+  if (Uint8Array.fromBase64) return Uint8Array.fromBase64(text);
+  const binary = atob(text);
   const bytes = new Uint8Array(binary.length);
   for (let at = 0; at < binary.length; at++) bytes[at] = binary.charCodeAt(at);
+  return bytes;
+}
+
+function unpack(id) {
+  const bytes = fromBase64(document.getElementById(id).textContent);
   const stream = new Blob([bytes]).stream().pipeThrough(new DecompressionStream("gzip"));
   return new Response(stream).text();
 }
@@ -109,10 +115,10 @@ function chart(height, figure, events = {}) {
 function drawBars({ names, short, series, format }) {
   const show = formatter(format);
   const totals = names.map((_, row) => series.reduce((sum, each) => sum + each.values[row], 0));
-  const largest = Math.max(...totals);
+  const largest = Math.max(1, ...totals);
   const [scale, ticks] = scaledAxis(format, largest);
   const several = series.length > 1;
-  return chart(30 * names.length + (several ? 76 : 36), (width) => [
+  return chart(30 * names.length + (several ? 80 : 16), (width) => [
     series.map((each) => ({
       type: "bar",
       orientation: "h",
@@ -121,10 +127,11 @@ function drawBars({ names, short, series, format }) {
       x: each.values.map((value) => value / scale),
       marker: { color: colour(each.colour) },
       text: each.values.map((value, row) =>
-        !several ? show(value) : value > 0.05 * largest ? formats.share(value / totals[row]) : "",
+        !several || value > 0.08 * largest ? show(value) : "",
       ),
       textposition: several ? "inside" : "outside",
       insidetextanchor: "middle",
+      insidetextfont: { color: colour(each.colour === "idle" ? "text" : "card") },
       textangle: 0,
       cliponaxis: false,
       hoverinfo: "text",
@@ -134,7 +141,8 @@ function drawBars({ names, short, series, format }) {
       barmode: "stack",
       bargap: 0.28,
       showlegend: several,
-      xaxis: axis({ ...ticks, tickangle: 0, range: [0, (largest / scale) * (several ? 1 : 1.35)] }),
+      margin: { l: 8, r: 16, t: several ? 36 : 8, b: several ? 28 : 8 },
+      xaxis: axis({ ...ticks, visible: several, range: [0, (largest / scale) * (several ? 1 : 1.3)] }),
       yaxis: rowAxis(short, width),
     },
   ]);
@@ -254,7 +262,7 @@ function drawLines({ lines, format }) {
   const most = (key) => Math.max(...lines.map((line) => Math.max(...line[key].map(Math.abs))));
   const [xScale, xTicks] = scaledAxis("ns", most("x"));
   const [yScale, yTicks] = scaledAxis(format, most("y"));
-  return chart(240, () => [
+  return chart(lines.length > 1 ? 210 : 180, () => [
     lines.map((line) => ({
       name: line.title,
       x: line.x.map((value) => value / xScale),
@@ -267,8 +275,9 @@ function drawLines({ lines, format }) {
     {
       colorway: ["compute", "blocked", "page_faults", "gc", "preempted", "unknown"].map(colour),
       uirevision: 1,
+      margin: { l: 64, r: 16, t: 8, b: 28 },
       xaxis: axis({ ...xTicks, fixedrange: false }),
-      yaxis: axis({ ...yTicks, rangemode: "tozero" }),
+      yaxis: axis({ ...yTicks, rangemode: "tozero", nticks: 5 }),
     },
   ]);
 }

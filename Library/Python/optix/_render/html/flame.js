@@ -52,7 +52,11 @@ function drawFlame(block) {
     const caption = ({ node, width }) => {
       const room = Math.floor((width * pixels - 8) / CHARACTER_WIDTH);
       const full = `${label(node)}  ${show(total[node])}`;
-      return room < 3 ? "" : plain(full.length <= room ? full : clip(label(node), room));
+      if (room < 3) return "";
+      if (full.length <= room) return plain(full);
+      // A path says most at its end.
+      const inFile = label(node).replace(/^[^<]*\//, "").replace(/^[^<]*\.py\(\d+\): /, "");
+      return plain(clip(label(node).length > room ? inFile : label(node), room));
     };
     const facts = ({ node }) =>
       hover(

@@ -1,14 +1,15 @@
 // Each call's duration over time, beside the histogram of all calls. The vertical axis holds
 // log10 of nanoseconds.
 
-const MOST_MARKERS = 2500; // more makes an SVG chart sluggish
+const MOST_MARKERS = 2000; // more makes an SVG chart sluggish
 const HISTOGRAM_BARS = 48;
 
 let showLatency; // opens the series with a given number; tables link to it
 
 function runningSum(steps) {
-  let sum = 0;
-  return Float64Array.from(steps, (step) => (sum += step));
+  const sums = new Float64Array(steps);
+  for (let at = 1; at < sums.length; at++) sums[at] += sums[at - 1];
+  return sums;
 }
 
 function prepareSeries(series, binsPerDecade) {
@@ -17,7 +18,7 @@ function prepareSeries(series, binsPerDecade) {
   for (const group of series.groups) {
     group.x = runningSum(group.xSteps);
     group.index = group.indexSteps && runningSum(group.indexSteps);
-    group.y = Float64Array.from(group.ns, (ns) => Math.log10(Math.max(ns, 1)));
+    group.y = new Float64Array(group.ns).map((ns) => Math.log10(Math.max(ns, 1)));
     const [bins] = group.histogram;
     x[0] = Math.min(x[0], group.x[0]);
     x[1] = Math.max(x[1], group.x.at(-1));
@@ -122,6 +123,8 @@ function drawLatency(block) {
       [...groups.map((group) => scatterTrace(group, most)), ...bars],
       {
         barmode: "overlay",
+        // With room left for the labels, plotly need not draw a second time to make some.
+        margin: { l: 72, r: 16, t: 40, b: 56 },
         showlegend: true,
         legend: { orientation: "h", x: 0, y: 1, yanchor: "bottom", itemsizing: "constant" },
         xaxis: axis({
@@ -167,7 +170,9 @@ function drawLatency(block) {
     },
   });
   const picker = element("select", { ariaLabel: "Name", onchange: () => open(+picker.value) });
-  block.series.forEach((each, place) => picker.add(new Option(clip(each.short, 72), place)));
+  picker.append(
+    ...block.series.map(({ name }, at) => new Option(block.short[at] ?? clip(name, 64), at)),
+  );
   const caption = element("span", { className: "note" });
   const reset = element("button", { onclick: () => look(series.whole) }, "Reset zoom");
   const node = element("div", { className: "latency" });

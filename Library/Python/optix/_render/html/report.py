@@ -7,8 +7,9 @@ from pathlib import PurePath
 
 from optix._analysis.highlights import Highlight, highlights
 from optix._analysis.latency import Latency, latencies
-from optix._analysis.memory import MemoryPool, summarize_memory
+from optix._analysis.memory import MemoryPool
 from optix._analysis.names import NameRow
+from optix._analysis.outliers import STEPS
 from optix._analysis.summary import Summary
 from optix._model.data import Kind, TraceData
 from optix._render.html import calls
@@ -49,7 +50,7 @@ def report_page(summary: Summary, data: TraceData | None) -> str:
         tiles=list(_tiles(summary)),
         sections=[*leading, *sections, *(section for section in rest if section not in leading)],
         warnings=[*_gaps(summary), *summary.warnings],
-        names={*names, "step", *(row.name for row in summary.names)},
+        names={*names, STEPS, *(x.within for x in largest), *(row.name for row in summary.names)},
     )
     return render(page)
 
@@ -66,7 +67,7 @@ def common_sections(summary: Summary, data: TraceData | None) -> list[Section]:
         Section("Ranks", rank_blocks(summary)),
         Section("GPU", device_blocks(summary)),
         Section("Compilation", compile_blocks(summary.compile)),
-        Section("Memory", [*pools, *_memory(summarize_memory(data) if data else ())]),
+        Section("Memory", [*pools, *_memory(summary.memory)]),
         Section("Counters", [*counters, *_counters(summary)]),
         Section("Marks", _marks(summary)),
     ]
@@ -79,12 +80,14 @@ def amount(value: float, unit: str) -> str:
 
 
 def _sentence(largest: Highlight, name: str) -> str:
-    share = f"{amount(largest.amount, largest.unit)}, {largest.amount / largest.whole:.0%}"
+    share = f"{largest.amount / largest.whole:.0%} ({amount(largest.amount, largest.unit)})"
     return {
         "host": f"`{name}` has the most self time: {share} of the time in spans.",
         "device": f"`{name}` is the GPU's heaviest work: {share} of kernels and copies.",
+        "launch": f"`{name}` launches the most GPU work: {share} of it.",
+        "unexplained": f"No pass explains {share} of `{name}`.",
         "samples": f"`{name}` is the hottest function: {share} of the profile.",
-        "compile": f"`{name}` is the slowest part of {largest.within}: {share} of its time.",
+        "compile": f"`{name}` is the slowest part of `{largest.within}`: {share} of its time.",
     }[largest.of]
 
 
@@ -105,7 +108,9 @@ def _tiles(summary: Summary) -> Iterator[Tile]:
         "ranks": len(summary.ranks),
     }
     yield from (Tile(f"{count:,}", label) for label, count in counts.items() if count)
-    if step := summary.step:
+    if (step := summary.step) and step.count == 1:
+        yield Tile(format_duration(step.p50_ns), "its one step")
+    elif step:
         yield Tile(f"{step.count:,}", "steps")
         yield Tile(format_duration(step.p50_ns), "step p50")
         yield Tile(format_duration(step.p99_ns), "step p99")
@@ -114,8 +119,10 @@ def _tiles(summary: Summary) -> Iterator[Tile]:
     if summary.samples.total:
         yield Tile(amount(summary.samples.total, summary.samples.unit), "profiled")
     if reports := summary.compile:
-        yield Tile(f"{len(reports):,}", "compile reports")
-        yield Tile(format_duration(max(report.total_ns for report in reports)), "the longest")
+        longest = format_duration(max(report.total_ns for report in reports))
+        if len(reports) > 1:
+            yield Tile(f"{len(reports):,}", "compile reports")
+        yield Tile(longest, "the longest" if len(reports) > 1 else "compiling")
 
 
 def _latency(series: Sequence[Latency], summary: Summary) -> list[Block]:
@@ -129,11 +136,22 @@ def _latency(series: Sequence[Latency], summary: Summary) -> list[Block]:
         }
         for each in series
     ]
-    # It opens on the span that the findings speak of first.
+    return [calls.latency_chart(described, first=_opening(series, summary))]
+
+
+def _opening(series: Sequence[Latency], summary: Summary) -> int:
+    """The span that the findings name, or the user's heaviest, or that with most self time."""
+    places = {each.name: place for place, each in reversed(list(enumerate(series)))}
     said = "".join(summary.findings)
-    mentions = [(said.find(f"`{each.name}`"), place) for place, each in enumerate(series)]
-    _, first = min((mention for mention in mentions if mention[0] >= 0), default=(0, 0))
-    return [calls.latency_chart(described, first=first)]
+    rows = [row for row in summary.names if row.name in places]
+    names = [
+        *sorted(
+            (name for name in places if f"`{name}`" in said), key=lambda n: said.find(f"`{n}`")
+        ),
+        *(row.name for row in rows if row.category == "user_annotation"),
+        *(row.name for row in sorted(rows, key=lambda row: -row.self_ns)),
+    ]
+    return places[names[0]] if names else 0
 
 
 def _names(rows: Sequence[NameRow], series: Sequence[Latency]) -> list[Block]:

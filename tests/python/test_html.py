@@ -1,0 +1,347 @@
+"""The HTML pages, as a browser shows them. One Chromium serves every test."""
+
+import gzip
+import json
+import os
+import shutil
+
+import numpy as np
+import pytest
+from trace_files import BASE, launch, save, save_job, span, training
+
+import optix
+from optix._cli.main import main
+
+FLAGS = [
+    "--disable-gpu",
+    "--disable-quic",
+    "--no-first-run",
+    "--disable-background-networking",
+    "--disable-component-update",
+    "--disable-sync",
+]
+HOSTILE = [
+    "</script><script>document.title='run'</script>",
+    '<img src="missing.png" onerror="document.title=1">',
+    '<a href="missing.html">link</a><br><b>b</b>',
+    "%{x} &amp; &lt; $x^2$ `tick` <!-- 😀",
+    "2024-01-01",
+    "__proto__",
+]
+ALL_DRAWN = """() => 'ready' in document.documentElement.dataset &&
+    [...document.querySelectorAll('.chart')].every((c) => !c.offsetParent || c.dataset.drawn)"""
+
+
+@pytest.fixture(scope="module")
+def context():
+    api = pytest.importorskip("playwright.sync_api")
+    chromium = os.environ.get("OPTIX_TEST_CHROMIUM") or shutil.which("chromium")
+    if not chromium:
+        pytest.skip("no chromium on PATH or in OPTIX_TEST_CHROMIUM")
+    root = hasattr(os, "geteuid") and os.geteuid() == 0
+    with api.sync_playwright() as playwright:
+        browser = playwright.chromium.launch(
+            executable_path=chromium, args=FLAGS, chromium_sandbox=not root
+        )
+        # In a window this tall every chart is in view, and so is drawn.
+        context = browser.new_context(viewport={"width": 1200, "height": 4500}, offline=True)
+        context.set_default_timeout(90_000)
+        yield context
+        browser.close()
+
+
+@pytest.fixture
+def visit(context):
+    """Opens a file. The test fails if the page logs anything or asks for anything else."""
+    page, trouble, opened = context.new_page(), [], set()
+    page.on("console", lambda message: trouble.append(message.text))
+    page.on("pageerror", lambda error: trouble.append(error.stack))
+    page.on("request", lambda request: request.url in opened or trouble.append(request.url))
+
+    def open_file(path):
+        opened.add(path.as_uri())
+        page.goto(path.as_uri())
+        frame = page.frames[-1]
+        frame.wait_for_function(ALL_DRAWN, polling=50)
+        return frame
+
+    yield open_file
+    page.close()
+    assert trouble == []
+
+
+@pytest.fixture
+def show(visit, tmp_path):
+    """Runs a command with --html, and opens its page."""
+
+    def run(*arguments, status=0):
+        assert main([*map(str, arguments), "--html", str(tmp_path / "page.html")]) == status
+        return visit(tmp_path / "page.html")
+
+    return run
+
+
+def section(page, title):
+    return page.locator("section").filter(has=page.locator(f"h2:text-is('{title}')"))
+
+
+def rows(part):
+    return part.locator("tbody tr:visible").evaluate_all(
+        "(rows) => rows.map((row) => [...row.cells].map((cell) => cell.textContent))"
+    )
+
+
+def traces(part):
+    """What the first visible chart shows, by the name of each trace."""
+    found = part.locator(".chart:visible").first.evaluate("(chart) => chart.data")
+    return {trace.get("name"): trace for trace in found}
+
+
+def boxes(part):
+    return dict(text.split("<br>")[:2] for text in traces(part)[None]["hovertext"])
+
+
+def redrawn(part, action):
+    """Does something, and waits for the chart to follow."""
+    chart = part.locator(".chart:visible").first
+    before = chart.get_attribute("data-drawn")
+    action()
+    part.locator(f".chart:visible:not([data-drawn='{before}'])").first.wait_for()
+
+
+def centre(locator):
+    box = locator.bounding_box()
+    return box["x"] + box["width"] / 2, box["y"] + box["height"] / 2
+
+
+def requests(slow=(), count=200, model=300):
+    """A request every 10 ms: 100 µs of parsing, then a model that takes 5 ms in the slow ones."""
+    events = []
+    for number in range(count):
+        at, took = 10_000 * number, 5_000 if number in slow else model + number % 7
+        events += [
+            span("request", at, took + 110, cat="user_annotation"),
+            span("parse", at, 100, cat="user_annotation"),
+            span("model", at + 100, took, cat="user_annotation"),
+        ]
+    return events
+
+
+def test_table_latency_and_flame_graph_respond(show, tmp_path):
+    extras = [span(f"op{n}", 3_000_000 + 100 * n, 1 + n, tid=2) for n in range(30)]
+    page = show("report", save(tmp_path / "run.json", requests({20, 150}) + extras))
+    assert page.locator("h1").inner_text() == "run.json"
+    assert "2 of 200 request calls were slow" in page.locator("#findings").inner_text()
+
+    names = section(page, "Names")
+    assert [row[0] for row in rows(names)[:4]] == ["request", "model", "parse", "op29"]
+    assert rows(names)[2] == ["parse", "user_annotation", "200", *["20.0 ms"] * 2, *["100 µs"] * 3]
+    names.locator("th", has_text="self").click()
+    assert [row[0] for row in rows(names)[:3]] == ["model", "parse", "request"]
+    names.locator("th", has_text="self").click()
+    assert [row[0] for row in rows(names)] == [f"op{n}" for n in range(15)]
+    names.get_by_text("Show more").click()
+    assert len(rows(names)) == 33
+    names.locator("input").fill("OP2")
+    assert [row[0] for row in rows(names)] == ["op2", *(f"op{n}" for n in range(20, 30))]
+
+    latency, mouse = section(page, "Latency"), page.page.mouse
+    names.locator("input").fill("model")
+    redrawn(latency, names.get_by_role("button", name="model").click)
+    slow = traces(latency)["slow, cause unknown (2)"]
+    assert slow["x"] == pytest.approx([0.2001, 1.5001])
+    assert "5.00 ms<br>call 150" in slow["hovertext"][1]
+    area = latency.locator(".nsewdrag").first.bounding_box()
+    mouse.move(area["x"] + 5, area["y"] + 3)
+    mouse.down()
+    mouse.move(area["x"] + area["width"] / 2, area["y"] + area["height"] / 2, steps=3)
+    redrawn(latency, mouse.up)
+    assert traces(latency)["slow, cause unknown (2)"]["x"] == pytest.approx([0.2001])
+    assert traces(latency)["ordinary (198)"]["x"] == []
+    redrawn(latency, latency.get_by_text("Reset zoom").click)
+    assert len(traces(latency)["ordinary (198)"]["x"]) == 198
+
+    flame = section(page, "Flame graph")
+    assert boxes(flame)["<b>parse</b>"] == "20.0 ms, 21.6% of all"
+    redrawn(flame, lambda: mouse.click(*centre(flame.locator(".bartext", has_text="parse"))))
+    assert list(boxes(flame)) == ["<b>all</b>", "<b>request</b>", "<b>parse</b>"]
+    assert traces(flame)[None]["x"] == [1, 1, 1]
+
+    def colours():
+        marker = traces(latency)["ordinary (198)"]["marker"]["color"]
+        return marker, page.evaluate("() => getComputedStyle(document.body).backgroundColor")
+
+    light = colours()
+    redrawn(latency, page.locator("#theme").click)
+    assert not set(light) & set(colours())
+
+
+def test_thinning_keeps_every_outlier_and_counts_every_call(show, tmp_path):
+    slow = np.random.default_rng(0).choice(30_000, 4_000, replace=False)
+    durations = np.full(30_000, 100)
+    durations[slow] = 1_000 + slow % 977
+    durations[slow[0]] = 9_000
+    events = [span("work", 10_000 * n, int(took)) for n, took in enumerate(durations)]
+    events += [
+        {"ph": "C", "name": "queue", "pid": 100, "ts": BASE + n, "args": {"": (n == 7_777) * 50}}
+        for n in range(20_000)
+    ]
+    page = show("report", save(tmp_path / "run.json", events))
+    latency = section(page, "Latency")
+    drawn = traces(latency)["slow, cause unknown (4,000)"]
+    assert len(drawn["x"]) < 4_000
+    assert f"9.00 ms<br>call {slow[0]:,}" in "".join(drawn["hovertext"])
+    chart = latency.locator(".chart")
+    counted = chart.evaluate("(chart) => chart.data.flatMap((t) => t.type == 'bar' ? t.x : [])")
+    assert sum(counted) == 30_000
+
+    seen = set()
+    for start in range(0, 300, 100):
+        zoom = (
+            f"(chart) => void Plotly.relayout(chart, {{'xaxis.range': [{start}, {start + 100}]}})"
+        )
+        redrawn(latency, lambda zoom=zoom: chart.evaluate(zoom))
+        seen |= {round(100 * x) for x in traces(latency)["slow, cause unknown (4,000)"]["x"]}
+    assert seen == set(slow.tolist())
+
+    (curve,) = traces(section(page, "Counters")).values()
+    assert len(curve["y"]) < 5_000
+    assert max(curve["y"]) == 50
+
+
+def test_calls_are_coloured_by_the_cause_that_explain_gives(show, python, tmp_path):
+    python("""
+        import gc, time, optix
+        cycles = [[] for _ in range(300_000)]
+        with optix.profile("run.optix", memory=True):
+            for number in range(60):
+                with optix.span("work"):
+                    if number == 20:
+                        time.sleep(0.1)
+                    elif number == 40:
+                        gc.collect()
+                    elif number == 50:
+                        kept = bytearray(8_000_000)
+    """)
+    outliers = optix.load(tmp_path / "run.optix").explain("work").outliers
+    page = show("report", tmp_path / "run.optix")
+    groups = [trace for name, trace in traces(section(page, "Latency")).items() if name]
+    drawn = {
+        frozenset(int(text.split("call ")[1].split(",")[0]) for text in group["hovertext"])
+        for group in groups[1:]
+    }
+    causes = {outlier.cause for outlier in outliers}
+    assert drawn == {frozenset(x.index for x in outliers if x.cause == each) for each in causes}
+    assert {20, 40} <= frozenset().union(*drawn)
+    assert len({group["marker"]["color"] for group in groups}) == len(causes) + 1
+    assert rows(section(page, "Memory"))[0][::4] == ["work", "8.00 MB"]
+
+
+def test_names_stay_text(show, tmp_path):
+    events = [span("\x1b[31m\u202e", 0, 1)]
+    for number, name in enumerate(HOSTILE):
+        at = 10_000 * (number + 1)
+        events += [span(name, at, 900, cat=name), span(name, at + 1_000, 900, cat=name)]
+        events += launch(name, at + 1, at + 10, 800 - number)
+        events.append({"ph": "C", "name": name, "pid": 100, "ts": BASE + at, "args": {"": 1}})
+    page = show("report", save(tmp_path / "<i>&amp;.json", events))
+    assert page.title() == "<i>&amp;.json · optix report"
+    assert HOSTILE[0] in page.locator("#findings code").all_text_contents()
+    assert {row[0] for row in rows(section(page, "Names"))} >= {*HOSTILE, r"\x1b[31m\u202e"}
+    assert set(section(page, "Latency").locator("option").all_text_contents()) >= set(HOSTILE)
+    kernels = section(page, "GPU").locator(".beside .chart").first
+    assert kernels.locator(".ytick").all_text_contents()[3:] == HOSTILE[3:5]
+    flame = section(page, "Flame graph")
+    assert any(x.startswith("</script><script>") for x in flame.locator("text").all_text_contents())
+    for bar, name in zip(kernels.locator(".point").all(), HOSTILE[:5], strict=True):
+        page.page.mouse.move(*centre(bar))
+        kernels.locator(".hovertext .line").get_by_text(name, exact=True).wait_for()
+    assert page.locator("main :is(a, img, script, i)").count() == 0
+
+
+def test_a_job_has_a_heat_map_and_a_breakdown(show, tmp_path):
+    late = training(steps=(1, 3)) + training(steps=(2,), compute=800, slowest=900)
+    page = show("report", save_job(tmp_path / "job", {0: training(), 1: late}))
+    assert traces(section(page, "Ranks"))[None]["z"] == [[460, 460, 460], [460, 960, 460]]
+    parts = traces(section(page, "GPU"))
+    assert parts["compute"]["x"] == pytest.approx([0.9, 1.4])
+    assert parts["communication alone"]["x"] == pytest.approx([0.15, 0.15])
+    assert parts["idle"]["x"] == pytest.approx([19.3, 18.8])
+
+
+def test_samples_make_a_flame_graph_of_any_depth(show, tmp_path):
+    deep = ";".join(["main", *["again"] * 1_000])
+    (tmp_path / "stacks.txt").write_text(f"main;solve;dot 60\nmain;solve 10\n{deep} 30\n")
+    page = show("report", tmp_path / "stacks.txt")
+    assert "dot is the hottest function: 60%" in page.locator("#findings").inner_text()
+    found = boxes(section(page, "Flame graph"))
+    assert found["<b>solve</b>"] == "70, 70.0% of all"
+    assert found["<b>again</b>"] == "30, 30.0% of all"
+    assert rows(section(page, "Functions"))[0] == ["dot", "60", "60.0%", "60", "60.0%"]
+
+
+def test_a_diff_shows_both_sides(show, tmp_path):
+    before = save(tmp_path / "a.json", [*requests(), span("old", 0, 5, tid=2)])
+    page = show("diff", before, save(tmp_path / "b.json", requests(model=603)))
+    findings = page.locator("#findings").inner_text()
+    assert "model is 2.00x slower: from 303 µs to 606 µs a call." in findings
+    verdicts = {row[0]: row[2] for row in rows(section(page, "Names"))}
+    assert verdicts == {"model": "slower", "request": "slower", "parse": "same", "old": "gone"}
+    assert {"before (200)", "after (200)"} <= traces(section(page, "Latency")).keys()
+    flame = section(page, "Flame graph")
+    assert boxes(flame)["<b>model</b>"].startswith("60.6 ms")
+    flame.get_by_text("spans after").click()
+    page.wait_for_function(ALL_DRAWN, polling=50)
+    assert boxes(flame)["<b>model</b>"].startswith("121 ms")
+
+
+def test_a_wrong_candidate_gets_its_mismatch_and_no_times(show, script):
+    path = script("def old(): return '<b>1'\ndef new(): return '<b>2'", "html_candidates.py")
+    page = show("compare", f"{path}:old", f"{path}:new", status=1)
+    assert page.locator("#findings li").first.inner_text().startswith("Wrong: ")
+    assert "<b>2" in page.locator("#findings").inner_text()
+    assert page.locator("section").count() == 0
+
+
+def test_traces_and_comparisons_show_themselves_in_a_notebook(visit, tmp_path):
+    def cell(value):
+        path = tmp_path / "cell.html"
+        head = "<meta charset=utf-8><style>div { height: 4000px !important }</style>"
+        path.write_text(head + value._repr_html_(), "utf-8")
+        return visit(path)
+
+    frame = cell(optix.load(save(tmp_path / "run.json", requests())))
+    assert frame.parent_frame is not None
+    assert len(traces(section(frame, "Latency"))["ordinary (200)"]["x"]) == 200
+
+    result = optix.compare(
+        lambda n: sum(range(n)), lambda n: n * (n - 1) // 2, [(500,)], budget="1s"
+    )
+    frame = cell(result)
+    assert frame.locator("#tiles b").first.inner_text() == result.verdict
+    rounds = traces(section(frame, "Rounds"))
+    drawn = sum(len(trace["x"]) for name, trace in rounds.items() if name and "baseline" in name)
+    assert drawn == len(result.inputs[0].baseline.rounds_ns)
+    assert [row[1] for row in rows(section(frame, "Both sides"))] == ["baseline", "candidate"]
+
+
+def test_real_traces_and_compiler_reports(show, data):
+    page = show("report", data / "traces/kineto_h100_bert.json.gz")
+    (device,) = optix.load(data / "traces/kineto_h100_bert.json.gz").summary().devices
+    parts = traces(section(page, "GPU")).values()
+    assert sum(part["x"][0] for part in parts) == pytest.approx(device.elapsed_ns / 1e6)
+
+    page = show("report", data / "compile/triton_cuda90_timing.txt")
+    compilation = section(page, "Compilation")
+    assert rows(compilation)[0] == ["ConvertTritonGPUToLLVM", "1", "52.2 ms", "5.2%"]
+    compilation.locator("select").select_option(index=1)
+    assert rows(compilation)[0][0] != "ConvertTritonGPUToLLVM"
+
+
+def test_a_cut_file_says_so_and_a_great_many_names_fit(show, tmp_path):
+    events = [span(f"request {n:x}", 10 * n, 5) for n in range(25_000)]
+    (tmp_path / "run.json.gz").write_bytes(gzip.compress(json.dumps(events).encode()[:-20]))
+    page = show("report", tmp_path / "run.json.gz")
+    assert "cut short" in page.locator("#warnings").inner_text()
+    assert "15 of 20,000; --json lists 4,999 more rows" in section(page, "Names").inner_text()
+    assert (tmp_path / "page.html").stat().st_size < 3e6
