@@ -196,9 +196,9 @@ def test_thinning_keeps_every_outlier_and_counts_every_call(show, tmp_path):
     assert sum(counted) == 30_000
 
     seen = set()
-    for start in range(0, 300, 100):
+    for start in range(0, 300, 60):
         zoom = (
-            f"(chart) => void Plotly.relayout(chart, {{'xaxis.range': [{start}, {start + 100}]}})"
+            f"(chart) => void Plotly.relayout(chart, {{'xaxis.range': [{start}, {start + 60}]}})"
         )
         redrawn(latency, lambda zoom=zoom: chart.evaluate(zoom))
         seen |= {round(100 * x) for x in traces(latency)["slow, cause unknown (4,000)"]["x"]}
@@ -213,15 +213,13 @@ def test_calls_are_coloured_by_the_cause_that_explain_gives(show, python, tmp_pa
     python("""
         import gc, time, optix
         cycles = [[] for _ in range(300_000)]
-        with optix.profile("run.optix", memory=True):
+        with optix.profile("run.optix"):
             for number in range(60):
                 with optix.span("work"):
                     if number == 20:
                         time.sleep(0.1)
                     elif number == 40:
                         gc.collect()
-                    elif number == 50:
-                        kept = bytearray(8_000_000)
     """)
     outliers = optix.load(tmp_path / "run.optix").explain("work").outliers
     page = show("report", tmp_path / "run.optix")
@@ -234,7 +232,16 @@ def test_calls_are_coloured_by_the_cause_that_explain_gives(show, python, tmp_pa
     assert drawn == {frozenset(x.index for x in outliers if x.cause == each) for each in causes}
     assert {20, 40} <= frozenset().union(*drawn)
     assert len({group["marker"]["color"] for group in groups}) == len(causes) + 1
-    assert rows(section(page, "Memory"))[0][::4] == ["work", "8.00 MB"]
+
+
+def test_memory_has_a_curve_and_a_row_for_each_span(show, tmp_path):
+    held = {"ph": "C", "cat": "optix.memory", "name": "heap", "pid": 100}
+    readings = {0: 1e6, 20: 9e6, 40: 3e6}
+    events = [{**held, "ts": BASE + at, "args": {"": size}} for at, size in readings.items()]
+    events.append(span("work", 10, 50, cat="user_annotation"))
+    memory = section(show("report", save(tmp_path / "run.json", events)), "Memory")
+    assert [curve["y"] for curve in traces(memory).values()] == [[1, 9, 3]]
+    assert rows(memory) == [["work", "1", "8.00 MB", "2.00 MB", "8.00 MB"]]
 
 
 def test_names_stay_text(show, tmp_path):

@@ -137,7 +137,7 @@ def ratios(rows: Sequence[Ratio], axis: str) -> Block:
     return {
         "type": "ratios",
         "names": names,
-        "short": short(names),
+        "short": short(names, _TABLE_NAME_WIDTH),
         "rows": [(row.verdict, row.value, *(row.interval or (row.value,) * 2)) for row in rows],
         "axis": axis,
     }

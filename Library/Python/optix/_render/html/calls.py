@@ -33,7 +33,7 @@ def latency_chart(series: Sequence[Block], *, axis: str = "time", first: int = 0
     return {
         "type": "latency",
         "series": [{**each, "name": name} for each, name in zip(series, names, strict=True)],
-        "short": short(names, 64),
+        "short": short(names, 52),
         "binsPerDecade": BINS_PER_DECADE,
         "axis": axis,
         "first": first,

@@ -38,6 +38,8 @@ const axis = (settings) => ({
   ...settings,
 });
 
+const axisTitle = (text) => ({ text, font: { size: 12 }, standoff: 8 });
+
 // An axis in the unit that suits its largest value, and the scale to divide values by.
 function scaledAxis(format, largest) {
   const units = { ns: DURATIONS, bytes: SIZES }[format];
@@ -54,12 +56,6 @@ const rowAxis = (labels, width) =>
     showgrid: false,
     ticklabelstandoff: 8,
   });
-
-const dashed = (ends) => ({
-  type: "line",
-  line: { color: colour("muted"), width: 1, dash: "dot" },
-  ...ends,
-});
 
 const nearWindow = new IntersectionObserver(
   (entries) => {
@@ -92,7 +88,7 @@ function chart(height, figure, events = {}) {
         plot_bgcolor: "rgba(0,0,0,0)",
         font: { color: colour("muted"), family: getComputedStyle(node).fontFamily, size: 12 },
         margin: { l: 8, r: 16, t: 8, b: 8 },
-        legend: { orientation: "h", x: 0, y: 1, yanchor: "bottom", traceorder: "normal" },
+        legend: { orientation: "h", x: 0, y: 1, yanchor: "bottom", traceorder: "normal", maxheight: 1 },
         hovermode: "closest",
         hoverlabel: {
           bgcolor: colour("card"),
@@ -118,7 +114,8 @@ function drawBars({ names, short, series, format }) {
   const largest = Math.max(1, ...totals);
   const [scale, ticks] = scaledAxis(format, largest);
   const several = series.length > 1;
-  return chart(30 * names.length + (several ? 80 : 16), (width) => [
+  const height = 30 * names.length + (several ? 80 : 16);
+  return chart(height, (width) => [
     series.map((each) => ({
       type: "bar",
       orientation: "h",
@@ -138,11 +135,13 @@ function drawBars({ names, short, series, format }) {
       hovertext: each.values.map((value, row) => hover(names[row], `${each.title}: ${show(value)}`)),
     })),
     {
+      // In a narrow window the legend takes a line for each series.
+      height: height + (several && width < 700 ? 20 * series.length : 0),
       barmode: "stack",
       bargap: 0.28,
       showlegend: several,
       margin: { l: 8, r: 16, t: several ? 36 : 8, b: several ? 28 : 8 },
-      xaxis: axis({ ...ticks, visible: several, range: [0, (largest / scale) * (several ? 1 : 1.3)] }),
+      xaxis: axis({ ...ticks, visible: several, range: [0, (largest / scale) * (several ? 1.005 : 1.3)] }),
       yaxis: rowAxis(short, width),
     },
   ]);
@@ -174,7 +173,7 @@ function drawRatios({ names, short, rows, axis: title }) {
   const range = [low - 0.04 * (high - low), high + 0.04 * (high - low)];
   const within = (value) => Math.min(Math.max(Math.log10(value), range[0] - 1), range[1] + 1);
   const trace = ([verdict, value, from, to], row) => {
-    const color = colour({ slower: "bad", faster: "good" }[verdict] ?? "unknown");
+    const color = colour({ slower: "bad", faster: "good" }[verdict] ?? "ordinary");
     const interval = `${formats.times(from)} to ${to === null ? "any" : formats.times(to)}`;
     return {
       x: [logs[row]],
@@ -192,17 +191,18 @@ function drawRatios({ names, short, rows, axis: title }) {
       hovertext: hover(names[row], `${verdict}: ${formats.times(value)} (${interval})`),
     };
   };
+  const atOne = () => ({ color: colour("muted"), width: 1, dash: "dot" });
   return chart(28 * rows.length + 70, (width) => [
     rows.map(trace),
     {
       showlegend: false,
       xaxis: axis({
         range,
-        title: { text: title, font: { size: 12 } },
+        title: axisTitle(title),
         ...logTicks(...range, (value) => `${number(value)}x`),
       }),
       yaxis: rowAxis(short, width),
-      shapes: [dashed({ x0: 0, x1: 0, yref: "paper", y0: 0, y1: 1 })],
+      shapes: [{ type: "line", x0: 0, x1: 0, yref: "paper", y0: 0, y1: 1, line: atOne() }],
     },
   ]);
 }
@@ -241,7 +241,7 @@ function drawHeatmap({ rows, columns, values, axis: title }) {
     {
       xaxis: axis({
         ...some(columns, 16),
-        title: { text: title, font: { size: 12 } },
+        title: axisTitle(title),
         showgrid: false,
         fixedrange: roomy,
         ticks: "",

@@ -47,7 +47,7 @@ def _tiles(result: Comparison) -> Iterator[Tile]:
         low, high = result.interval
         yield Tile(f"{result.speedup:,.2f}x", "speed-up")
         yield Tile(f"{low:,.2f}–{high:,.2f}x", f"{result.confidence:.0%} interval")
-    yield Tile(f"{len(result.inputs):,}", "inputs")
+    yield Tile.counting(len(result.inputs), "input")
     yield Tile(format_duration(result.elapsed_ns), "to compare")
 
 
@@ -85,8 +85,7 @@ def _rounds(inputs: Sequence[InputResult]) -> list[Block]:
     series = [
         {
             "name": _title(each),
-            "caption": f"Time per call in each of {plural(len(each.counted), 'round')}. "
-            "The two sides take turns, so a disturbance shows on both.",
+            "caption": f"Time per call in each of {plural(len(each.counted), 'round')}.",
             "groups": list(_groups(each)),
         }
         for each in inputs
@@ -118,7 +117,7 @@ def _timings(inputs: Sequence[InputResult]) -> list[Block]:
         rows,
         Column("input", lambda row: _title(row[0]), "name"),
         Column("side", lambda row: row[1], "text"),
-        Column("p50", lambda row: row[2].p50_ns, bar=True),
+        Column("p50", lambda row: row[2].p50_ns),
         Column("p90", lambda row: row[2].p90_ns),
         Column("p99", lambda row: row[2].p99_ns),
         Column("calls/s", lambda row: row[2].calls_per_second, "number"),

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 
 from optix._analysis.diff import TOTAL, Change, Diff
 from optix._analysis.latency import latencies
@@ -15,7 +15,7 @@ from optix._render.html.page import Page, Section, Tile, render
 from optix._render.html.report import amount, common_sections, title_of
 
 _SAID = 3
-_PLOTTED = 20
+_PLOTTED = {"slower": 12, "faster": 8, "inconclusive": 3, "same": 3}
 _TONES = {"slower": "bad", "faster": "good"}
 
 _Sides = Mapping[str, tuple[Summary, TraceData]]
@@ -45,7 +45,7 @@ def diff_page(diff: Diff, recordings: Sequence[TraceData] = ()) -> str:
             Section("Changes", _changes(diff)),
             Section("Names", _names(diff, places)),
             Section("Latency", chart),
-            Section("Flame graph", choice(flames)),
+            Section("Flame graph", choice(sorted(flames, key=lambda graph: graph[0].startswith("GPU")))),
             *(
                 Section(pair[0].title, choice(zip(sides, (s.blocks for s in pair), strict=True)))
                 for pair in each_side
@@ -76,26 +76,27 @@ def _sentence(change: Change, name: str) -> str:
 
 
 def _changes(diff: Diff) -> list[Block]:
-    def plotted() -> Iterator[Change]:
-        # Each verdict's weightiest first, so that a long list of one does not hide the other.
-        for verdicts in (("slower", "faster"), ("inconclusive", "same")):
-            for verdict in verdicts:
-                yield from [change for change in _with(diff, verdict) if change.ratio][
-                    : _PLOTTED // 2
-                ]
-
-    shown = list(plotted())[:_PLOTTED]
+    """The weightiest of each verdict, so that a long list of one does not hide another."""
+    shown = [
+        change
+        for verdict, most in _PLOTTED.items()
+        for change in [change for change in _with(diff, verdict) if change.ratio][:most]
+    ]
     rows = [Ratio(_name(c), c.verdict, c.ratio or 1, c.interval) for c in shown]
     axis = f"after ÷ before, with intervals that hold together at {diff.confidence:.0%}"
     return [ratios(rows, axis)] if rows else []
 
 
 def _names(diff: Diff, places: Mapping[str, int]) -> list[Block]:
-    mixed = len({change.category for change in diff.changes if change.category}) > 1
+    uses = Counter(map(_name, diff.changes))
+
+    def name(change: Change) -> str:
+        plain = _name(change)
+        return f"{plain} [{change.category}]" if uses[plain] > 1 and change.category else plain
+
     rows = table(
         diff.changes,
-        Column("name", _name, "name"),
-        Column("category", lambda change: change.category if mixed else "", "text"),
+        Column("name", name, "name"),
         Column("verdict", lambda change: change.verdict, "verdict"),
         Column("before", lambda change: change.before and change.before.value, "unit"),
         Column("after", lambda change: change.after and change.after.value, "unit"),

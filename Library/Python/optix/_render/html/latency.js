@@ -97,8 +97,8 @@ function drawLatency(block) {
       y: points.map((at) => group.y[at]),
       marker: {
         color: colour(group.colour),
-        size: group.slow ? 7 : points.length > 300 ? 4 : 6,
-        opacity: group.slow ? 0.9 : 0.65,
+        size: (points.length > 200 ? 4.5 : 7) + (group.slow ? 1.5 : 0),
+        opacity: group.slow ? 0.9 : 0.75,
         symbol: group.hollow ? "circle-open" : "circle",
       },
       hoverinfo: "text",
@@ -115,7 +115,6 @@ function drawLatency(block) {
       const unit = unitFor(ns, DURATIONS);
       return `${+(ns / unit.scale).toPrecision(6)} ${unit.name}`;
     };
-    const title = (text) => ({ text, font: { size: 12 } });
     const bars = groups.map((group) => histogramTrace(group, view, block.binsPerDecade));
     const tallest = Math.max(10, ...bars.flatMap((trace) => trace.x));
     const decades = Math.log10(tallest);
@@ -132,7 +131,7 @@ function drawLatency(block) {
           domain: [0, 0.8],
           range: view.x.map((value) => value / scale),
           fixedrange: false,
-          title: title(overTime ? "start of the call" : "round"),
+          title: axisTitle(overTime ? "start of the call" : "round"),
         }),
         xaxis2: axis({
           domain: [0.83, 1],
@@ -140,7 +139,7 @@ function drawLatency(block) {
           range: [-0.3, decades + 0.1],
           dtick: Math.ceil(decades / 3.5),
           tickangle: 0,
-          title: title(overTime ? "calls" : "rounds"),
+          title: axisTitle(overTime ? "calls" : "rounds"),
         }),
         yaxis: axis({ range: [...view.y], fixedrange: false, ...logTicks(...view.y, duration) }),
       },

@@ -17,6 +17,7 @@ import msgspec
 
 from optix._errors import OptixError
 from optix._render.html.blocks import Block, text
+from optix._render.terminal import plural
 
 _SCRIPTS = ("text", "table", "charts", "latency", "flame", "page")
 _WARNINGS = 10
@@ -34,6 +35,10 @@ class Tile:
     value: str
     label: str
     tone: str = ""  # "good" or "bad"
+
+    @classmethod
+    def counting(cls, count: int, noun: str) -> Tile:
+        return cls(*plural(count, noun).split(" ", 1))
 
 
 @dataclass(frozen=True)
@@ -107,7 +112,7 @@ def _header(page: Page) -> str:
     return (
         f"<h1>{_escape(page.title)}</h1>"
         + _list("findings", (_sentence(finding, page.names) for finding in page.findings))
-        + _list("warnings", map(_escape, warnings))
+        + _list("warnings", (f"<b>Warning:</b> {_escape(each)}" for each in warnings))
         + f'<div id="tiles">{tiles}</div>'
     )
 
@@ -120,7 +125,7 @@ def _list(name: str, items: Iterable[str]) -> str:
 def _sentence(sentence: str, names: Container[str]) -> str:
     parts = _QUOTED.split(sentence)
     for at, part in enumerate(parts):
-        if at % 2 and part in names:
+        if at % 2 and (part in names or "…" in part):  # a finding may shorten a name
             parts[at] = f"<code>{_escape(part)}</code>"
         else:
             parts[at] = _escape(f"`{part}`" if at % 2 else part)

@@ -20,7 +20,7 @@ from optix._render.html.profiles import compile_blocks, sample_blocks
 from optix._units import format_duration, format_size
 
 _NO_EVENTS = (
-    "A folder is summarised file by file. For each call's latency, flame graphs and curves, "
+    "This job was summarised file by file. For each call's latency, flame graphs and curves, "
     "report on one of its files."
 )
 
@@ -101,13 +101,12 @@ def _gaps(summary: Summary) -> Iterator[str]:
 def _tiles(summary: Summary) -> Iterator[Tile]:
     if summary.elapsed_ns:
         yield Tile(format_duration(summary.elapsed_ns), "elapsed")
-    counts = {
-        "spans": summary.spans,
-        "never closed": summary.open,
-        "in warm-up": summary.warmup,
-        "ranks": len(summary.ranks),
-    }
-    yield from (Tile(f"{count:,}", label) for label, count in counts.items() if count)
+    for count, noun in ((summary.spans, "span"), (len(summary.ranks), "rank")):
+        if count:
+            yield Tile.counting(count, noun)
+    for count, state in ((summary.open, "never closed"), (summary.warmup, "in warm-up")):
+        if count:
+            yield Tile(f"{count:,}", state)
     if (step := summary.step) and step.count == 1:
         yield Tile(format_duration(step.p50_ns), "its one step")
     elif step:
