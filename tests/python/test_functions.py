@@ -223,6 +223,28 @@ def test_threads_are_recorded_whenever_and_however_they_started(record):
     assert {row.thread for row in rows.named("leaf")} > {"old", "new"}
 
 
+def test_a_recording_may_stop_while_another_thread_is_being_looked_at(tmp_path):
+    session = optix.profile(tmp_path / "run.optix", backend="none", functions=True)
+    started, asked, stopped = (queue.SimpleQueue() for _ in range(3))
+    results = []
+
+    class Name(str):
+        def encode(self, *args):  # optix calls this at the thread's first event
+            asked.put(None)
+            stopped.get(timeout=60)
+            return b"slow"
+
+    thread = threading.Thread(target=lambda: results.append(started.get() + fib(1)))
+    thread.start()
+    thread._name = Name()
+    with session:
+        started.put(1)
+        asked.get(timeout=60)
+    stopped.put(None)
+    thread.join()
+    assert results == [2]
+
+
 @pytest.mark.parametrize(
     ("options", "expected"),
     [

@@ -111,9 +111,10 @@ private:
     owned before_;
 };
 
-// Python code runs in here, so the recording may have stopped by the time that it returns.
+// Python code runs in here, so the recording may have stopped by the time that it returns. The
+// result is null with no exception if it had stopped before.
 PyObject* ask(const char* method, PyFrameObject* frame) noexcept {
-    if (questions == nullptr) Py_RETURN_NONE;
+    if (questions == nullptr) return nullptr;
     const owned asked(Py_NewRef(questions));
     const compiler_off uncompiled;
     return PyObject_CallMethod(asked.get(), method, frame != nullptr ? "O" : nullptr, frame);
