@@ -167,11 +167,28 @@ macro(_xsigma_find_XPU)
         HEADERS pti/pti_view.h sycl/sycl.hpp
         LIBRARIES pti_view sycl
     )
-    if(problem)
-        string(APPEND problem "; set ONEAPI_ROOT to a oneAPI with PTI and SYCL")
-    endif()
     _xsigma_read_macro(pti/pti_version.h PTI_VERSION)
     set(version "${value}")
+    # The headers of PTI 0.10 need Level Zero's, which come with the driver and not with oneAPI.
+    find_path(
+        level_zero
+        level_zero/ze_api.h
+        HINTS ${includes}
+        ENV CPATH
+        PATHS /usr/include NO_CACHE
+    )
+    if(problem)
+        string(APPEND problem "; set ONEAPI_ROOT to a oneAPI with PTI and SYCL")
+    elseif(version VERSION_LESS 0.11 AND NOT level_zero)
+        set(problem "there is no level_zero/ze_api.h; install libze-dev")
+    elseif(
+        version VERSION_GREATER_EQUAL 0.11
+        AND NOT xsigma_kineto_origin MATCHES "SOURCE_DIR|/source$"
+    )
+        set(problem
+            "the pinned libkineto needs PTI 0.10, not ${version}; set ONEAPI_ROOT to oneAPI 2025.0"
+        )
+    endif()
 endmacro()
 
 macro(_xsigma_find_AIU)

@@ -1,9 +1,14 @@
-# The stand-ins that test_stand_in.py needs. They are built into <tree>/stand-in, and not installed.
+# What a tree with a GPU back end can test with no GPU.
 
+if(NOT XSIGMA_BACKEND STREQUAL "cpu")
+    xsigma_add_test(test_no_device no_device.cpp)
+    target_compile_definitions(test_no_device PRIVATE BACKEND="${XSIGMA_BACKEND}")
+endif()
 if(NOT XSIGMA_BACKEND STREQUAL "cuda")
     return()
 endif()
 
+# The rest is for test_stand_in.py. It is built into <tree>/stand-in, and never installed.
 string(REGEX MATCH "^[0-9]+" major "${XSIGMA_TOOLKIT_VERSION}")
 set(CMAKE_LIBRARY_OUTPUT_DIRECTORY "${PROJECT_BINARY_DIR}/stand-in")
 set(CMAKE_RUNTIME_OUTPUT_DIRECTORY "${PROJECT_BINARY_DIR}/stand-in")

@@ -198,7 +198,7 @@ def test_warm_up_and_waiting_steps_are_left_out(options, recorded, program, repo
 
 def test_a_crash_loses_only_the_last_window(program, report):
     source = """
-        session = optix.profile("run.optix").start()
+        session = optix.profile("run.optix", backend="cuda").start()
         launch("early")
         while "early" not in [row.name for row in session.trace.summary().names]:
             time.sleep(0.1)

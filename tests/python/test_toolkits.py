@@ -39,6 +39,7 @@ FILES = {
         "pti/latest/include/pti/pti_view.h": "",
         "pti/latest/include/pti/pti_version.h": "#define PTI_VERSION 0.10.1\n",
         "pti/latest/lib/libpti_view.so": "",
+        "compiler/latest/include/level_zero/ze_api.h": "",
         "compiler/latest/include/sycl/sycl.hpp": "",
         "compiler/latest/lib/libsycl.so": "",
     },
@@ -164,3 +165,10 @@ def test_nvidias_wheels_serve_as_a_toolkit(configure, tmp_path):
     write(tmp_path / "cuda", {"cuda_runtime/include/cuda.h": "#define CUDA_VERSION 11080\n"})
     assert configure() == ("cpu", "")
     assert "too old" in configure("XSIGMA_ENABLE_CUDA=ON", status=1)
+
+
+def test_a_pti_that_libkineto_would_not_compile_with_is_not_taken(install, configure, tmp_path):
+    install("xpu")
+    write(tmp_path / "xpu", {"pti/latest/include/pti/pti_version.h": "#define PTI_VERSION 0.12.3"})
+    assert configure() == ("cpu", "")
+    assert "needs PTI 0.10, not 0.12.3" in configure("XSIGMA_ENABLE_XPU=ON", status=1)

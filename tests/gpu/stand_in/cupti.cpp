@@ -354,7 +354,14 @@ CUptiResult cuptiGetResultString(CUptiResult result, const char** text) {
     return CUPTI_SUCCESS;
 }
 
-// libkineto's code for tearing CUPTI down links to these. It must never run.
+// libkineto's other code links to these. It must never run.
+CUptiResult cuptiActivityPushExternalCorrelationId(CUpti_ExternalCorrelationKind, std::uint64_t) {
+    abort();
+}
+CUptiResult cuptiActivityPopExternalCorrelationId(CUpti_ExternalCorrelationKind, std::uint64_t*) {
+    abort();
+}
+CUptiResult cuptiActivitySetAttribute(CUpti_ActivityAttribute, std::size_t*, void*) { abort(); }
 CUptiResult cuptiFinalize() { abort(); }
 CUptiResult cuptiEnableCallback(std::uint32_t, CUpti_SubscriberHandle, CUpti_CallbackDomain,
                                 CUpti_CallbackId) {

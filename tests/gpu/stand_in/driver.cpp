@@ -22,6 +22,11 @@ int from_environment(const char* name, int otherwise) {
 
 int device_count() { return from_environment("STAND_IN_DEVICES", 2); }
 
+bool devices_are_hidden() {
+    const char* visible = std::getenv("CUDA_VISIBLE_DEVICES");
+    return visible != nullptr && *visible == '\0';
+}
+
 // The real driver holds a lock while it runs an injection library.
 void refuse_reentry() {
     if (!starting) return;
@@ -58,7 +63,7 @@ CUresult cuDriverGetVersion(int* version) {
 
 CUresult cuDeviceGetCount(int* count) {
     refuse_reentry();
-    *count = device_count();
+    *count = devices_are_hidden() ? 0 : device_count();
     return started ? CUDA_SUCCESS : CUDA_ERROR_NOT_INITIALIZED;
 }
 
