@@ -2,7 +2,7 @@
 # `version`, or else `problem`.
 #
 # It caches nothing, so reconfiguring looks again, and it needs no vendor's compiler: libkineto is
-# plain C++, and the wheels of NVIDIA and Intel have none. A folder that the user names is the only
+# plain C++, and NVIDIA's wheels need not have one. A folder that the user names is the only
 # one tried, so that a mistake in it is not hidden by another installation.
 
 # Sets `roots` from the first of the variables, of CMake or the environment, that has a value.
@@ -155,11 +155,6 @@ macro(_xsigma_find_XPU)
     _xsigma_named_roots(ONEAPI_ROOT SYCL_ROOT)
     if(NOT roots)
         set(roots /opt/intel/oneapi)
-    endif()
-    if(XSIGMA_XPU_WHEELS)
-        # Intel's wheels install into the prefix of site-packages.
-        set(roots ${CMAKE_PREFIX_PATH})
-        list(TRANSFORM roots APPEND /../../..)
     endif()
     _xsigma_search(
         ROOTS ${roots}

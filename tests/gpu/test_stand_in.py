@@ -288,6 +288,16 @@ def test_an_obstacle_is_one_warning_or_by_name_an_error(
     assert set(summary["names"]) == {"step"} and summary["warnings"] == [result.stdout.strip()]
 
 
+def test_of_two_releases_the_newest_that_the_driver_supports_is_taken(python, tmp_path):
+    (tmp_path / "xsigma_backend_cuda99.so").touch()
+    source = "import optix; print(optix.capabilities()['backends']['cuda'])"
+    both = {"LD_LIBRARY_PATH": STAND_INS, "XSIGMA_BACKEND_FOLDERS": tmp_path}
+    assert "cuda99.so" in python(source, env={**both, "STAND_IN_DRIVER": 99000}).stdout
+    # This loads NVIDIA's own CUPTI, which finds that the driver is none.
+    older = python(source, env=both).stdout
+    assert f"'CUPTI {RELEASE}." in older and "does not work with this driver" in older
+
+
 def test_a_kind_that_cupti_refuses_is_a_warning(program, report):
     source = """
         with optix.profile("run.optix"), optix.span("step"):

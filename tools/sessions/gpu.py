@@ -8,7 +8,7 @@ from pathlib import Path
 
 import nox
 
-from sessions._shared import PROJECT, ROOT, fresh, group, prepare_compiler, require
+from sessions._shared import PROJECT, ROOT, conda_prefix, fresh, group, prepare_compiler, require
 from sessions._vendor_parts import debian_headers, rocm_from_parts
 
 WORK = ROOT / "build" / "gpu"
@@ -72,8 +72,11 @@ def _test_without_device(session: nox.Session, name: str) -> None:
 
 @nox.session
 def xpu(session: nox.Session) -> None:
-    """Build the xpu wheel against Intel's, and load it on a machine with no device."""
+    """Build the xpu wheel, from spare parts if there is no oneAPI, and load it with no device."""
     session.install(*_build_requirements("xpu"))
+    if "ONEAPI_ROOT" not in os.environ:
+        parts = conda_prefix(session, "xpu", "intel-pti=0.10.1", "intel-sycl-rt")
+        session.env["ONEAPI_ROOT"] = str(parts)
     if not Path("/usr/include/level_zero").is_dir():
         session.env["CPATH"] = str(debian_headers(session, "libze-dev"))
     _test_without_device(session, "xpu")
@@ -85,7 +88,7 @@ def rocm(session: nox.Session) -> None:
     session.install(*_build_requirements("rocm"))
     if "ROCM_PATH" not in os.environ and not Path("/opt/rocm").is_dir():
         parts = rocm_from_parts(session)
-        session.env |= {"ROCM_PATH": str(parts), "LD_LIBRARY_PATH": str(parts / "lib")}
+        session.env.update(ROCM_PATH=str(parts), LD_LIBRARY_PATH=str(parts / "lib"))
     _test_without_device(session, "rocm")
 
 

@@ -94,36 +94,43 @@ struct sigaction signal_action() {
     return action;
 }
 
-// libkineto's thread sets its handler some time after it starts. Until then the signal kills.
-void await_signal_handler(const struct sigaction& before) {
-    const auto deadline = std::chrono::steady_clock::now() + std::chrono::seconds(10);
-    struct sigaction action = signal_action();
-    while (action.sa_handler == before.sa_handler) {
-        if (std::chrono::steady_clock::now() > deadline) return;
-        std::this_thread::sleep_for(std::chrono::microseconds(200));
-        action = signal_action();
-    }
-    action.sa_flags |= SA_RESTART;  // or a request would fail the program's reads with EINTR
-    sigaction(SIGUSR2, &action, nullptr);
+bool has_handler(const struct sigaction& action) {
+    return action.sa_handler != SIG_DFL && action.sa_handler != SIG_IGN;
 }
 
-// With no ENABLE_SIGUSR2 in its configuration, libkineto leaves the signal to kill the process.
-void forward_signal() {
+// libkineto's thread sets its handler some time after it starts, and would replace ours.
+void await_libkinetos_handler(const struct sigaction& before) {
+    const auto deadline = std::chrono::steady_clock::now() + std::chrono::seconds(10);
+    while (signal_action().sa_handler == before.sa_handler &&
+           std::chrono::steady_clock::now() < deadline) {
+        std::this_thread::sleep_for(std::chrono::microseconds(200));
+    }
+}
+
+// libkineto's own handler takes a lock, which can deadlock the thread that it interrupts, and makes
+// the program's reads fail with EINTR. This one passes the signal to it through a thread.
+void forward_signal(const struct sigaction& before) {
     static sem_t signalled;
+    static struct sigaction programs;
     sem_init(&signalled, 0, 0);
+    programs = before;
     std::thread([] {
-        libkineto::setThreadName("xsigma-signal");
+        libkineto::setThreadName("optix-signal");
         for (;;) {
             if (sem_wait(&signalled) == 0) ConfigLoader::instance().handleOnDemandSignal();
         }
     }).detach();
 
-    struct sigaction action = {};
-    action.sa_flags = SA_RESTART;
-    action.sa_handler = [](int) {
+    struct sigaction action = before;
+    action.sa_flags = SA_SIGINFO | (has_handler(before) ? before.sa_flags : SA_RESTART);
+    action.sa_sigaction = [](int number, siginfo_t* info, void* context) {
         const int saved = errno;
         sem_post(&signalled);
         errno = saved;
+        if (!has_handler(programs)) return;
+        if ((programs.sa_flags & SA_SIGINFO) != 0)
+            return programs.sa_sigaction(number, info, context);
+        programs.sa_handler(number);
     };
     sigaction(SIGUSR2, &action, nullptr);
 }
@@ -146,11 +153,9 @@ void take_requests(const xsigma_listener& listener) {
 
     const struct sigaction before = signal_action();
     loader.addHandler(ConfigLoader::ActivityProfiler, new handler(listener));
-    if (base.sigUsr2Enabled()) {
-        await_signal_handler(before);
-    } else if (before.sa_handler == SIG_DFL) {
-        forward_signal();
-    }
+    if (base.sigUsr2Enabled()) await_libkinetos_handler(before);
+    // With no ENABLE_SIGUSR2, libkineto would leave the signal to kill a program that opted in.
+    if (base.sigUsr2Enabled() || !has_handler(before)) forward_signal(before);
 }
 
 }  // namespace xsigma::kineto

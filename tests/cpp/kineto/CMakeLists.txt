@@ -5,7 +5,7 @@ if(NOT XSIGMA_HAS_KINETO)
     return()
 endif()
 
-# add_test_module(<target> <back end> <source>...): a module in a folder named for the target.
+# add_test_module(<target> <back end> <source>...): a module in the tests' own folder.
 function(add_test_module target backend)
     add_library(${target} MODULE ${ARGN})
     target_link_libraries(${target} PRIVATE xsigma_backend_interface)
@@ -15,16 +15,13 @@ function(add_test_module target backend)
         PROPERTIES
             PREFIX ""
             OUTPUT_NAME xsigma_backend_${backend}
-            LIBRARY_OUTPUT_DIRECTORY "${CMAKE_CURRENT_BINARY_DIR}/${target}"
+            LIBRARY_OUTPUT_DIRECTORY "${CMAKE_CURRENT_BINARY_DIR}/modules"
     )
 endfunction()
 
 add_test_module(with_plugin cpu plugin.cpp $<TARGET_OBJECTS:xsigma_backend_objects>)
 add_test_module(other_version xpu other_version.cpp)
-set(modules
-    XSIGMA_BACKEND_FOLDERS=path_list_append:$<TARGET_FILE_DIR:with_plugin>
-    XSIGMA_BACKEND_FOLDERS=path_list_append:$<TARGET_FILE_DIR:other_version>
-)
+set(modules XSIGMA_BACKEND_FOLDERS=set:$<TARGET_FILE_DIR:with_plugin>)
 
 xsigma_add_test(test_backend test_backend.cpp)
 add_dependencies(test_backend with_plugin other_version)
