@@ -7,7 +7,5 @@ target_include_directories(xsigma_internal INTERFACE src)
 
 if(XSIGMA_HAS_ITTAPI)
     target_link_libraries(xsigma PRIVATE "$<BUILD_INTERFACE:xsigma_ittnotify>")
-    if(EXISTS "${CMAKE_CURRENT_SOURCE_DIR}/collector/CMakeLists.txt")
-        add_subdirectory(collector)
-    endif()
+    add_subdirectory(collector)
 endif()

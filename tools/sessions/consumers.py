@@ -48,8 +48,9 @@ def conan(session: nox.Session) -> None:
     home = fresh(ROOT / "build" / "conan")
     (home / "remotes.json").write_text('{"remotes": []}')
     session.env["CONAN_HOME"] = str(home)
-    # Each package is built in a new folder, which ccache must see past.
+    # ccache must see past each package's new folder, and a flag that only restates the default.
     session.env["CCACHE_BASEDIR"] = str(home)
+    session.env["CCACHE_IGNOREOPTIONS"] = "-m64"
     session.run("conan", "profile", "detect", silent=True)
     settings = [
         "-c",
