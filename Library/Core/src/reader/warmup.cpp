@@ -10,10 +10,17 @@ namespace {
 
 constexpr std::int64_t forever = INT64_MAX;
 
+bool was_overwritten(const trace_data& data) {
+    const auto& notes = data.processes.back().notes;
+    return std::any_of(notes.begin(), notes.end(),
+                       [](const auto& note) { return note.first == "overwritten"; });
+}
+
 // When the first `count` steps ended.
 std::int64_t end_by_steps(const trace_data& data, std::size_t first_step, std::int64_t count) {
     for (std::size_t row = first_step; row < data.steps.size(); ++row) {
-        if (data.steps.number[row] >= count) return data.steps.start[row];
+        if (data.steps.number[row] == count) return data.steps.start[row];
+        if (data.steps.number[row] > count) return 0;  // they are no longer in the capture
         if (data.steps.number[row] == count - 1) return data.steps.end(row);
     }
     return forever;
@@ -81,8 +88,9 @@ void follow_launches(trace_data& data, std::size_t first_span) {
 
 void mark_warmup(trace_data& data, std::size_t first_span, std::size_t first_step,
                  std::int64_t count, std::vector<time_range> ranges) {
-    if (count > 0 && first_span < data.spans.size()) {
-        const bool has_steps = first_step < data.steps.size();
+    const bool has_steps = first_step < data.steps.size();
+    // Calls have no numbers, so the oldest that a flight recorder has left are not the first.
+    if (count > 0 && first_span < data.spans.size() && (has_steps || !was_overwritten(data))) {
         const std::int64_t end = has_steps ? end_by_steps(data, first_step, count)
                                            : end_by_spans(data, first_span, count);
         ranges.emplace_back(0, end);

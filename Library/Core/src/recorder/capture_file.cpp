@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <chrono>
+#include <cstddef>
 #include <cstring>
 
 #include "format/packing.h"
@@ -38,6 +39,13 @@ chunk_header stored_header(const chunk_header& live, std::size_t size, std::size
     header.tid = live.tid;
     header.base = live.base;
     return header;
+}
+
+std::vector<word> note_words(std::string_view key, std::string_view value) {
+    std::vector<word> words;
+    add_text(words, key);
+    add_text(words, value);
+    return words;
 }
 
 std::int64_t measure_epoch_offset() {
@@ -135,9 +143,7 @@ void capture_file::write_names_locked() {
 }
 
 bool capture_file::write_note(std::string_view key, std::string_view value) {
-    std::vector<word> words;
-    add_text(words, key);
-    add_text(words, value);
+    const std::vector<word> words = note_words(key, value);
     const std::lock_guard<std::mutex> lock(mutex_);
     return append(chunk_type::note, words);
 }
@@ -150,6 +156,7 @@ std::uint64_t capture_file::place_cell() {
     if (cells_.empty()) return 0;
     const cell oldest = cells_.front();
     cells_.pop_front();
+    if (header_.overwritten == 0) append(chunk_type::note, note_words("overwritten", "true"));
     header_.overwritten += oldest.events;
     return oldest.offset;
 }
@@ -160,13 +167,38 @@ bool capture_file::write_cell(const filled_chunk& chunk) {
     const std::lock_guard<std::mutex> lock(mutex_);
     if (!open_) return false;
     write_names_locked();
+    if (add_to_last_cell(header, words)) return true;
     const std::uint64_t offset = place_cell();
     const word last = 0;  // makes the file reach the end of a cell that is only partly used
     if (offset == 0 || !write(offset + header.size - sizeof last, &last, sizeof last) ||
         !write_chunk(offset, header, words)) {
         return false;
     }
-    cells_.push_back({offset, format::count_events(header, words)});
+    cells_.push_back({offset, format::count_events(header, words), header});
+    return true;
+}
+
+// Threads that end leave nearly empty chunks, which would each push out a whole cell. The last
+// chunk of a cell is as large as all that is left of it, so the next is written into its unused
+// part, and appears when the earlier one's size is cut. A crash in between harms neither.
+bool capture_file::add_to_last_cell(chunk_header header, const word* words) {
+    if (cells_.empty()) return false;
+    cell& last = cells_.back();
+    const std::uint64_t earlier_size = sizeof header + last.newest.used * sizeof(word);
+    const std::uint64_t room = last.newest.size - earlier_size;
+    if (sizeof header + header.used * sizeof(word) > room) return false;
+    const std::uint64_t cell_end = last.offset + format::event_chunk_bytes;
+    const std::uint64_t earlier_offset = cell_end - last.newest.size;
+    header.size = static_cast<std::uint32_t>(room);
+    header.size_check = format::size_check(header.size);
+    const chunk_header cut =
+        format::make_header(chunk_type::events, earlier_size, last.newest.used);
+    if (!write_chunk(cell_end - room, header, words) ||
+        !write(earlier_offset, &cut, offsetof(chunk_header, used))) {
+        return false;
+    }
+    last.newest = header;
+    last.events += format::count_events(header, words);
     return true;
 }
 

@@ -47,12 +47,14 @@ private:
     struct cell {
         std::uint64_t offset;
         std::uint64_t events;
+        format::chunk_header newest;
     };
 
     bool write(std::uint64_t offset, const void* data, std::size_t count);
     bool append(format::chunk_type type, const std::vector<format::word>& words);
     bool write_chunk(std::uint64_t offset, format::chunk_header header, const format::word* words);
     std::uint64_t place_cell();
+    bool add_to_last_cell(format::chunk_header header, const format::word* words);
     bool write_cell(const filled_chunk& chunk);
     void write_names_locked();
     void write_header_locked(bool with_snapshot);

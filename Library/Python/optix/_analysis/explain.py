@@ -98,14 +98,18 @@ def explain(data: TraceData, name: str) -> Explanation:
     stalled = Stalled(data)
     usual = split_calls(stalled, calls, calls.typical)
     typical = usual.typical()
+    tracks = np.unique(calls.table.track[calls.rows])
     # The weakest source of any process that made these calls.
-    processes = np.unique(stalled.process_of[np.unique(calls.table.track[calls.rows])])
+    processes = np.unique(stalled.process_of[tracks])
     sources = [stalled.sources[number] for number in processes.tolist()]
     source = min(sources, key=lambda each: (each.name == "perf_event", each.name == "schedstat"))
-    estimated = {
-        "perf_event": ("page_faults",),
-        "schedstat": ("preempted", "blocked", "page_faults"),
-    }
+    estimated: tuple[str, ...] = ("page_faults",) if source.name == "perf_event" else ()
+    # A thread that got no perf buffer is polled, whatever the source of its process.
+    if (
+        source.name == "schedstat"
+        or np.isin(data.stalls.track[data.stalls.detail < 0], tracks).any()
+    ):
+        estimated = ("preempted", "blocked", "page_faults")
     return Explanation(
         name=name,
         median_ns=calls.median_ns,
@@ -115,7 +119,7 @@ def explain(data: TraceData, name: str) -> Explanation:
         typical_ns=_by_part(typical[None], usual.measured.any(axis=0)[None])[0],
         source=source.name,
         source_reason=source.reason,
-        estimated=estimated.get(str(source.name), ()),
+        estimated=estimated,
         warnings=tuple(data.warnings),
     )
 

@@ -85,12 +85,14 @@ def evenly(values: Int64s, most: int) -> Int64s:
 def among_first(data: TraceData, calls: Calls) -> Mask:
     """For each slow call, whether every earlier call in its process was slow too."""
     first = np.zeros(len(calls.slow), np.bool_)
-    # With events missing or a warm-up set aside, the first calls here are not the program's first.
-    if data.lost or not len(first) or (data.spans.flags & np.uint8(SpanFlag.WARMUP)).any():
+    # With a warm-up set aside or overwritten, the first calls here are not the program's first.
+    if not len(first) or (data.spans.flags & np.uint8(SpanFlag.WARMUP)).any():
         return first
     process = np.array([track.process for track in data.tracks], np.int32)
     process = process[calls.table.track[calls.rows]]
-    for number in np.unique(process[calls.slow]):
+    for number in np.unique(process[calls.slow]).tolist():
+        if data.processes[number].notes.get("overwritten"):
+            continue
         own_slow = np.flatnonzero(process[calls.slow] == number)
         earliest = np.flatnonzero(process == number)[: len(own_slow)]
         first[own_slow] = calls.slow[own_slow] == earliest

@@ -81,6 +81,7 @@ class _Process:
             cpu: Cover(start[rows], ran[rows]) for cpu, rows in rows_by(off.detail[later]).items()
         }
         preempted = off.take(off.cause == Stall.PREEMPTED)
+        self._preempted = _cover(preempted)
         self._runnable = Cover(np.r_[start, preempted.start], np.r_[ran, preempted.duration])
 
         throttle = labels_where(
@@ -120,8 +121,9 @@ class _Process:
         held: Mask = 4 * self._runnable.within(start, end) >= 3 * duration
         again = np.zeros(len(blocked), np.bool_)
         again[:-1] = start[1:] - end[:-1] < _AT_ONCE_NS
-        # Waking up is late by however long the thread must wait for a CPU.
-        timed_out = held & again & (duration > 0.97 * interval) & (duration < 2 * interval)
+        # Waking up needs a CPU. While the holder was kept from one, so may this thread have been.
+        longest = 2 * interval + self._preempted.within(start, end)
+        timed_out = held & again & (duration > 0.97 * interval) & (duration < longest)
         waits = timed_out.copy()
         waits[1:] |= timed_out[:-1] & held[1:]
         return blocked.take(waits)

@@ -1,0 +1,135 @@
+#include <cmath>
+#include <filesystem>
+#include <map>
+
+#include "check.h"
+#include "os/counters.h"
+#include "os/stall_builder.h"
+#include "recorder/recorder.h"
+
+using namespace xsigma::detail;
+
+namespace {
+
+std::int64_t total(const trace_data& data, stall_cause cause) {
+    std::int64_t sum = 0;
+    for (std::size_t row = 0; row < data.stalls.size(); ++row) {
+        if (data.stalls.cause[row] == static_cast<int>(cause)) sum += data.stalls.duration[row];
+    }
+    return sum;
+}
+
+// A hundred sampled faults, `gap` apart, of which each takes `cost`.
+std::int64_t fault_time(std::int64_t gap, std::int64_t cost) {
+    const trace_data data = check::record([&] {
+        os::stall_builder thread(1, 0, 0);
+        for (std::int64_t time = gap; time <= 100 * gap; time += gap) {
+            thread.fault_begins(time - cost, 4096);
+            CHECK(thread.fault_ends(time, 4096));
+        }
+        thread.flush();
+    });
+    return total(data, stall_cause::page_faults);
+}
+
+void faults_are_priced_as_timed_and_never_above_the_time_that_passed() {
+    CHECK(fault_time(1'000'000, 1750) == 100 * os::faults_per_sample * 2000);
+    CHECK(fault_time(10'000, 1750) == 100 * 10'000);
+}
+
+void time_off_the_cpu_is_no_part_of_a_fault() {
+    const trace_data data = check::record([] {
+        os::stall_builder thread(1, 0, 0);
+        thread.fault_begins(1'000'000, 4096);
+        thread.switch_out(1'001'000, true, 0);
+        thread.switch_in(9'001'000, 0);
+        CHECK(!thread.fault_ends(9'001'500, 8192));
+        CHECK(thread.fault_ends(9'001'750, 4096));
+        thread.flush();
+        thread.switch_out(10'000'000, false, 0);
+        thread.cut(11'000'000);
+        thread.skip_to(15'000'000);
+    });
+    CHECK(total(data, stall_cause::page_faults) == os::faults_per_sample * 2000);
+    CHECK(total(data, stall_cause::preempted) == 8'000'000);
+    CHECK(total(data, stall_cause::blocked) == 1'000'000);
+    CHECK(total(data, stall_cause::unobserved) == 4'000'000);
+}
+
+void device_work_is_warm_up_if_its_launch_was() {
+    const trace_data data = check::record([] {
+        record_warmup(1000, 2000);
+        const auto add = [](const char* name, int device, std::int64_t start, int correlation) {
+            activity event;
+            event.what = {name};
+            event.device = device;
+            event.start_ns = start;
+            event.correlation = correlation;
+            record_activity(event);
+        };
+        add("launch", -1, 1900, 1);
+        add("late kernel", 0, 2100, 1);
+        add("launch", -1, 900, 2);
+        add("early kernel", 0, 1100, 2);
+    });
+    CHECK(check::rows(data, "late kernel", format::warmup).size() == 1);
+    CHECK(check::rows(data, "early kernel").size() == 1);
+}
+
+#if defined(__linux__)
+
+using files = std::map<std::string, std::string>;
+
+// The counters of a machine whose files start as `before`, and a second later include `after`.
+std::map<std::string, double> counters(const files& before, const files& after) {
+    const auto write = [](const files& all) {
+        for (const auto& [name, text] : all) {
+            std::filesystem::create_directories(std::filesystem::path("root" + name).parent_path());
+            std::ofstream("root" + name) << text;
+        }
+    };
+    std::filesystem::remove_all("root");
+    write(before);
+    const trace_data data = check::record([&] {
+        os::process_counters sampler("root");
+        const std::int64_t start = now_ns();
+        write(after);
+        sampler.sample(start + 1'000'000'000);
+    });
+    std::map<std::string, double> values;
+    for (std::size_t row = 0; row < data.counters.size(); ++row)
+        values[check::name_of(data, data.counters.label[row])] = data.counters.value[row];
+    return values;
+}
+
+void throttling_and_pressure_are_read_from_either_kind_of_cgroup() {
+    const auto v2 = counters({{"/proc/self/cgroup", "0::/pod/app\n"},
+                              {"/sys/fs/cgroup/pod/app/cpu.max", "max 100000\n"},
+                              {"/sys/fs/cgroup/pod/app/cpu.pressure", "some avg10=1.0 total=5\n"},
+                              {"/sys/fs/cgroup/pod/cpu.max", "50000 100000\n"},
+                              {"/sys/fs/cgroup/pod/cpu.stat", "throttled_usec 1000\n"}},
+                             {{"/sys/fs/cgroup/pod/app/cpu.pressure", "some total=250005\n"},
+                              {"/sys/fs/cgroup/pod/cpu.stat", "throttled_usec 41000\n"}});
+    CHECK(std::abs(v2.at("cgroup throttled (ms)") - 40) < 1e-6);
+    CHECK(std::abs(v2.at("CPU pressure (%)") - 25) < 5);
+    CHECK(v2.count("memory pressure (%)") == 0);
+
+    const auto v1 = counters({{"/proc/self/cgroup", "3:cpuset:/\n2:cpu,cpuacct:/docker/abc\n"},
+                              {"/sys/fs/cgroup/cpu/cpu.cfs_quota_us", "50000\n"},
+                              {"/sys/fs/cgroup/cpu/cpu.stat", "throttled_time 0\n"}},
+                             {{"/sys/fs/cgroup/cpu/cpu.stat", "throttled_time 7000000\n"}});
+    CHECK(std::abs(v1.at("cgroup throttled (ms)") - 7) < 1e-6);
+}
+
+#endif
+
+}  // namespace
+
+int main() {
+    faults_are_priced_as_timed_and_never_above_the_time_that_passed();
+    time_off_the_cpu_is_no_part_of_a_fault();
+    device_work_is_warm_up_if_its_launch_was();
+#if defined(__linux__)
+    throttling_and_pressure_are_read_from_either_kind_of_cgroup();
+#endif
+}

@@ -1,0 +1,221 @@
+"""Attribution, on traces whose every event is known."""
+
+import json
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+import optix
+from optix._analysis.findings import findings
+from optix._model.columns import Arguments, Counters, SpanFlag, Spans, Stall, Stalls
+from optix._model.data import Label, Process, TraceData, Track
+
+MS = 1_000_000
+PERIOD = 100 * MS
+NOTES = {"os_events": {"source": "perf_event"}, "python": {"switch_interval_ns": 5 * MS}}
+NOTHING = {"compute": 0, "preempted": 0, "blocked": 0, "page_faults": 0, "gc": 0}
+
+
+class Scene:
+    """Calls of `step`, 100 ms apart. Times are in milliseconds, counted from a call's start."""
+
+    def __init__(self, slow, calls=20, usual=2, notes=NOTES, args=lambda call: {}):
+        self.notes, self.names = notes, ["step"]
+        self.spans, self.stalls, self.throttle, self.texts = [], [], [], [b""]
+        for call in range(calls):
+            self.span("step", call, 0, slow.get(call, usual), **args(call))
+
+    def span(self, name, call, at, length, flags=0, **args):
+        self.names += [] if name in self.names else [name]
+        self.texts += [json.dumps(args).encode()] if args else []
+        index = len(self.texts) - 1 if args else 0
+        self.spans.append([*self._times(call, at, length), self.names.index(name), flags, index])
+
+    def stall(self, cause, call, at, length, track=0, detail=0):
+        self.stalls.append([*self._times(call, at, length), track, cause, detail])
+        return self
+
+    def _times(self, call, at, length):
+        return (call + 1) * PERIOD + round(at * MS), round(length * MS)
+
+    def data(self):
+        def table(kind, columns, rows):
+            return kind.of(**dict(zip(columns.split(), zip(*rows, strict=True), strict=False)))
+
+        labels = [Label(name, "user_annotation") for name in self.names]
+        readings = [(time, len(labels), value) for time, value in self.throttle]
+        return TraceData(
+            processes=[Process(7, notes=self.notes)],
+            tracks=[Track(0, 7), Track(0, 8)],
+            labels=[*labels, Label("cgroup throttled (ms)", "optix.os")],
+            arguments=Arguments(
+                np.frombuffer(b"".join(self.texts), np.uint8),
+                np.cumsum([0, *map(len, self.texts)]),
+            ),
+            spans=table(Spans, "start duration label flags args", self.spans[::-1]),
+            stalls=table(Stalls, "start duration track cause detail", self.stalls),
+            counters=table(Counters, "time label value", readings),
+        )
+
+    def outliers(self):
+        return optix.Trace(self.data()).explain("step").outliers
+
+
+@pytest.mark.parametrize("cause", ["preempted", "blocked", "page_faults", "gc"])
+def test_a_stall_is_billed_to_its_cause(cause):
+    (outlier,) = Scene({5: 26}).stall(Stall[cause.upper()], 5, 1, 24).outliers()
+    assert (outlier.index, outlier.pid, outlier.tid, outlier.cause) == (5, 7, 7, cause)
+    assert outlier.parts_ns == NOTHING | {"compute": 2 * MS, cause: 24 * MS}
+
+
+def test_the_cause_is_the_part_that_grew_and_not_the_largest():
+    scene = Scene({5: 50}, usual=22)
+    for call in range(20):
+        scene.stall(Stall.BLOCKED, call, 0, 30 if call == 5 else 20)
+    assert [outlier.cause for outlier in scene.outliers()] == ["compute"]
+
+
+def test_time_inside_a_collection_is_counted_once():
+    scene = Scene({5: 32}).stall(Stall.GC, 5, 1, 30).stall(Stall.PREEMPTED, 5, 5, 8)
+    (outlier,) = (
+        scene.stall(Stall.PAGE_FAULTS, 5, 20, 3).stall(Stall.BLOCKED, 5, 0, 9, 1).outliers()
+    )
+    assert outlier.parts_ns == NOTHING | {"compute": 2 * MS, "gc": 22 * MS, "preempted": 8 * MS}
+
+
+@settings(max_examples=60, deadline=None, derandomize=True)
+@given(
+    st.lists(
+        st.tuples(st.sampled_from(Stall), st.integers(-20, 60), st.integers(0, 40), st.booleans())
+    )
+)
+def test_parts_add_up_whatever_the_stalls(stalls):
+    scene = Scene({5: 40})
+    for cause, at, length, polled in stalls:
+        scene.stall(cause, 5, at, length, detail=-(length + 1) * MS if polled else 0)
+    parts = [ns for ns in scene.outliers()[0].parts_ns.values() if ns is not None]
+    assert sum(parts) == 40 * MS
+    assert min(parts) >= 0
+
+
+def test_many_outliers_do_not_hide_one_another():
+    slow = dict.fromkeys(range(1, 19, 2), 10) | {1: 90}
+    assert [outlier.index for outlier in Scene(slow).outliers()] == list(slow)
+
+
+def test_open_and_warm_up_calls_are_numbered_but_not_judged():
+    scene = Scene({0: 50, 5: 50, 19: 50})
+    scene.spans[0][3], scene.spans[19][3] = SpanFlag.WARMUP, SpanFlag.OPEN
+    result = optix.Trace(scene.data()).explain("step")
+    assert ([outlier.index for outlier in result.outliers], result.calls) == ([5], 18)
+
+
+@pytest.mark.parametrize(
+    "scene",
+    [
+        Scene({5: 30}, notes={}),
+        Scene({5: 30}, notes={"os_events": {"source": "counters"}}),
+        Scene({5: 30}).stall(Stall.UNOBSERVED, 5, 10, 5),
+        Scene({5: 30}, notes={"os_events": {"source": "perf_event", "finished": False}}),
+    ],
+    ids=["no events", "counters only", "events lost", "killed first"],
+)
+def test_what_was_not_measured_is_null_and_blames_nothing(scene):
+    (outlier,) = scene.outliers()
+    assert outlier.cause == "unknown"
+    assert [outlier.parts_ns[part] for part in ("preempted", "blocked", "page_faults")] == [
+        None
+    ] * 3
+
+
+def test_calls_older_than_a_flight_recorders_stalls_are_unknown():
+    scene = Scene({2: 30, 15: 30})
+    scene.throttle = [(10 * PERIOD, 0)]
+    outliers = optix.Trace(replace(scene.data(), lost=99)).explain("step").outliers
+    assert [outlier.cause for outlier in outliers] == ["unknown", "compute"]
+
+
+def test_polled_totals_do_not_bill_a_servers_idle_time_to_its_calls():
+    scene = Scene({5: 14, 9: 14}, notes={"os_events": {"source": "schedstat"}})
+    for call in range(20):
+        length = 14 if call in (5, 9) else 2
+        for window in range(-3, 97, 5):
+            busy = max(min(window + 5, length) - max(window, 0), 0)
+            asleep = 5 - busy + (busy if call == 9 and window > 0 else 0)
+            scene.stall(Stall.BLOCKED, call, window, asleep, detail=-5 * MS)
+    result = optix.Trace(scene.data()).explain("step")
+    assert [outlier.cause for outlier in result.outliers] == ["compute", "blocked"]
+    assert "blocked" in result.estimated
+
+
+def waiting_in_turns(holder_runs):
+    scene = Scene({5: 23})
+    for turn in range(4):
+        scene.stall(Stall.BLOCKED, 5, 1 + 5.12 * turn, 5.1)
+    scene.stall(Stall.BLOCKED, 5, -9, 9 if holder_runs else 40, track=1)
+    return scene.stall(Stall.BLOCKED, 5, 32, 5, track=1)
+
+
+def test_waiting_for_the_gil_is_told_from_sleeping():
+    assert waiting_in_turns(holder_runs=True).outliers()[0].detail == "gil"
+    assert waiting_in_turns(holder_runs=False).outliers()[0].detail is None
+    collecting = waiting_in_turns(holder_runs=True).stall(Stall.GC, 5, 0.5, 21, track=1)
+    assert collecting.outliers()[0].detail == "other_thread_gc"
+    one_sleep = Scene({5: 23}).stall(Stall.BLOCKED, 5, 1, 21).stall(Stall.BLOCKED, 5, -9, 9, 1)
+    assert one_sleep.stall(Stall.BLOCKED, 5, 32, 5, track=1).outliers()[0].detail is None
+
+
+def test_preemption_names_who_took_the_cpu():
+    scene = Scene({3: 22, 6: 22, 9: 22})
+    for call in (3, 6, 9):
+        scene.stall(Stall.PREEMPTED, call, 1, 20, detail=4)
+    scene.stall(Stall.BLOCKED, 0, 0, 601, track=1).stall(Stall.BLOCKED, 6, 21, 900, 1, detail=4)
+    scene.throttle = [(call * PERIOD + 50 * MS, 19 * (call > 9)) for call in range(20)]
+    details = [outlier.detail for outlier in scene.outliers()]
+    assert details == ["other_process", "own_threads", "throttled"]
+
+
+def test_extra_compute_names_the_child_and_the_arguments_but_no_ids():
+    def args(call):
+        return {"batch": 64 if call == 19 else 8 + call % 2, "id": call**2, "user": f"u{call}"}
+
+    scene = Scene({19: 20}, args=args)
+    for call in range(20):
+        extra = 18 * (call == 19)
+        scene.span("model", call, 0.1, 1 + extra)
+        scene.span("matmul", call, 0.2, 0.5 + extra, dtype="f64" if extra else "f32")
+        scene.span("reply", call, 1.2 + extra, 0.5)
+    (outlier,) = scene.outliers()
+    child = outlier.child
+    assert (child.name, child.typical_ns, child.time_ns) == ("matmul", 0.5 * MS, 18.5 * MS)
+    differences = [(a.span, a.name, a.value, a.typical) for a in outlier.arguments]
+    assert differences == [("step", "batch", 64, 8), ("matmul", "dtype", "f64", "f32")]
+
+
+def test_findings_count_causes_once_and_point_out_warm_up():
+    scene = Scene({0: 40, 1: 9, 7: 22, 8: 22, 9: 22})
+    for call in range(20):
+        scene.span("inner", call, 0.1, 21.8 if call in (7, 8, 9) else 1)
+    for call in (7, 8, 9):
+        scene.stall(Stall.PREEMPTED, call, 1, 20)
+    assert findings(scene.data()) == (
+        "5 of 20 `step` calls were slow, 3 because another process took the CPU "
+        "and 2 because they did more work.",
+        "The first 2 `step` calls look like warm-up; --warmup 2 keeps that out of the statistics.",
+    )
+    assert [outlier.warmup for outlier in scene.outliers()] == [True, True, False, False, False]
+    assert findings(Scene({}).data()) == ()
+
+
+def test_the_command_explains_an_export(cli, tmp_path):
+    optix.Trace(Scene({5: 26}).stall(Stall.PREEMPTED, 5, 1, 24).data()).export(tmp_path / "t.json")
+    result = json.loads(cli("explain", "t.json", "step", "--json").stdout)
+    assert (result["name"], result["median_ns"]) == ("step", 2 * MS)
+    parts = NOTHING | {"compute": 2 * MS, "preempted": 24 * MS, "gc": None}
+    assert [(o["index"], o["parts_ns"]) for o in result["outliers"]] == [(5, parts)]
+    text = cli("explain", "t.json", "step").stdout
+    assert "1 of 20 `step` calls was slow, because another process took the CPU" in text
+    assert "did you mean 'step'" in cli("explain", "t.json", "stpe", status=2).stderr

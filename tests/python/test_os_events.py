@@ -1,0 +1,249 @@
+"""Real stalls. The machine may be busy, so each test looks at the part that it planted."""
+
+import gc
+import mmap
+import os
+import subprocess
+import sys
+import threading
+import time
+
+import pytest
+from recordings import build_cpp, exported
+
+import optix
+from optix._model.columns import Stall
+
+pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="needs Linux's events")
+
+MS = 1_000_000
+
+# Runs a program under a seccomp filter that answers perf_event_open as containers or systemd do.
+REFUSE = r"""
+#include <linux/filter.h>
+#include <linux/seccomp.h>
+#include <sys/prctl.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+#include <cerrno>
+int main(int, char** argv) {
+    const unsigned answer = *argv[1] == 'k' ? SECCOMP_RET_KILL_PROCESS : SECCOMP_RET_ERRNO | EPERM;
+    sock_filter code[] = {BPF_STMT(BPF_LD | BPF_W | BPF_ABS, 0),
+                          BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, SYS_perf_event_open, 0, 1),
+                          BPF_STMT(BPF_RET | BPF_K, answer),
+                          BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ALLOW)};
+    sock_fprog filter{4, code};
+    if (prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) || prctl(PR_SET_SECCOMP, 2, &filter)) return 99;
+    return execv(argv[2], argv + 2);
+}
+"""
+
+
+def planted(spike, run=lambda work: work()):
+    """The explanation of ten empty calls and one that does `spike`, and that call."""
+
+    def work():
+        for call in range(11):
+            with optix.span("call"):
+                if call == 5:
+                    spike()
+
+    with optix.profile(backend="none") as session:
+        run(work)
+    result = session.trace.explain("call")
+    return result, next(outlier for outlier in result.outliers if outlier.index == 5)
+
+
+@pytest.fixture(scope="module")
+def perf():
+    if (result := planted(lambda: time.sleep(0.002))[0]).source != "perf_event":
+        pytest.skip(result.source_reason)
+
+
+def spin(cpu_seconds):
+    end = time.thread_time() + cpu_seconds
+    while time.thread_time() < end:
+        pass
+
+
+def in_a_thread(work):
+    thread = threading.Thread(target=work)
+    thread.start()
+    thread.join()
+
+
+def test_a_new_threads_sleep_is_seen_from_its_first_span(perf):
+    _, call = planted(lambda: time.sleep(0.01), in_a_thread)
+    assert call.tid != os.getpid()
+    assert call.parts_ns["blocked"] > 9 * MS
+
+
+def test_a_neighbour_on_the_same_core_preempts(perf):
+    allowed = os.sched_getaffinity(0)
+    os.sched_setaffinity(0, {max(allowed)})
+    command = [sys.executable, "-I", "-S", "-c", "print(flush=True)\nwhile True: pass"]
+    neighbours = [subprocess.Popen(command, stdout=subprocess.PIPE) for _ in range(3)]
+    try:
+        for neighbour in neighbours:
+            neighbour.stdout.readline()
+        _, call = planted(lambda: spin(0.03))
+    finally:
+        os.sched_setaffinity(0, allowed)
+        for neighbour in neighbours:
+            neighbour.kill()
+            neighbour.communicate()
+    assert (call.cause, call.detail) == ("preempted", "other_process")
+    assert call.parts_ns["compute"] == pytest.approx(30 * MS, rel=0.5)
+
+
+def test_faults_and_collections_are_told_from_compute(perf):
+    def touch():
+        for offset in range(0, len(memory), mmap.PAGESIZE):
+            memory[offset] = 1
+
+    with mmap.mmap(-1, 4000 * mmap.PAGESIZE) as memory:
+        result, call = planted(touch)
+    assert call.parts_ns["page_faults"] > call.parts_ns["compute"]
+    assert result.estimated == ("page_faults",)
+
+    heap = [[key] for key in range(100_000)]
+    parts = planted(gc.collect)[1].parts_ns
+    assert parts["gc"] > 5 * parts["compute"]
+    del heap
+
+
+def test_waiting_for_the_gil_is_named(perf):
+    def hold():
+        go.wait()
+        sum(range(10_000_000))
+
+    def wait_for_it():
+        go.set()
+        time.sleep(0.01)
+        holder.join()
+
+    go, holder = threading.Event(), threading.Thread(target=hold)
+    holder.start()
+    _, call = planted(wait_for_it)
+    assert call.cause == "blocked"
+    assert call.detail == "gil"
+
+
+def test_stalls_and_counters_are_on_the_timeline_and_our_threads_are_not(perf):
+    with optix.profile(backend="none") as session, optix.span("nap"):
+        time.sleep(0.15)
+        gc.collect(0)
+    events = exported(session.trace)
+    assert {"blocked", "garbage collection"} <= {e["name"] for e in events if e["ph"] == "X"}
+    counters = {e["name"]: e["args"]["value"] for e in events if e["ph"] == "C"}
+    assert 0 <= counters["process CPU (cores)"] < 2 * os.cpu_count()
+    assert 1e6 < counters["resident memory (bytes)"] < 1e12
+    data = session.trace._data
+    assert all(os.path.exists(f"/proc/self/task/{track.tid}") for track in data.tracks)
+
+
+def test_nothing_is_recorded_when_switched_off():
+    with optix.profile(backend="none", os_events=False) as session:
+        time.sleep(0.01)
+        gc.collect(0)
+    assert len(session.trace._data.stalls) == len(session.trace._data.counters) == 0
+
+
+def test_no_descriptor_is_held_and_a_forked_child_is_watched(perf, python, tmp_path):
+    python("""
+        import os, time, optix
+        with optix.profile("run.optix", backend="none"):
+            for number in range(3, 30):
+                link = f"/proc/self/fd/{number}"
+                assert not os.path.lexists(link) or "perf" not in os.path.realpath(link)
+            if (child := os.fork()) == 0:
+                for call in range(9):
+                    with optix.span("call"):
+                        time.sleep(0.1) if call == 4 else None
+            else:
+                os.waitpid(child, 0)
+    """)
+    outliers = optix.load(tmp_path / "run.optix").explain("call").outliers
+    (parts,) = [outlier.parts_ns for outlier in outliers if outlier.index == 4]
+    assert parts["blocked"] > 90 * MS
+    assert parts["gc"] is not None
+
+
+def test_an_unprivileged_user_gets_perf_events(perf, python):
+    result = python("""
+        import ctypes, os, time, optix
+        def run():
+            with optix.profile(backend="none") as session:
+                for call in range(9):
+                    with optix.span("call"):
+                        time.sleep(0.1) if call == 4 else None
+            return session.trace.explain("call")
+        run()  # imports all that is needed, while it can still be read
+        if os.getuid() == 0:
+            os.setuid(65534)
+            ctypes.CDLL(None).prctl(4, 1)  # PR_SET_DUMPABLE, which a login would have
+        result = run()
+        print(result.source, [o.cause for o in result.outliers if o.index == 4])
+    """)
+    with open("/proc/sys/kernel/perf_event_paranoid") as setting:
+        source = "perf_event" if int(setting.read()) <= 2 else "schedstat"
+    assert result.stdout == f"{source} ['blocked']\n"
+
+
+@pytest.fixture(scope="module")
+def refuse(tmp_path_factory):
+    return build_cpp(REFUSE, tmp_path_factory.mktemp("refuse") / "refuse")
+
+
+@pytest.mark.parametrize("answer", ["error", "kill"])
+def test_a_refused_perf_event_open_falls_back_and_says_so(
+    refuse, answer, execute, script, cli, tmp_path
+):
+    program = script("""
+        import time, optix
+        with optix.profile("run.optix", backend="none"):
+            for call in range(9):
+                with optix.span("call"):
+                    end = time.thread_time() + (0.1 if call == 6 else 0.001)
+                    while time.thread_time() < end:
+                        pass
+                    time.sleep(0.3) if call == 3 else None
+    """)
+    execute(refuse, answer, sys.executable, program)
+    trace = optix.load(tmp_path / "run.optix")
+    result = trace.explain("call")
+    assert result.source == "schedstat"
+    assert "perf_event_open" in result.source_reason
+    calls = {outlier.index: outlier for outlier in result.outliers}
+    assert calls[3].parts_ns["blocked"] == pytest.approx(300 * MS, rel=0.3)
+    assert calls[6].parts_ns["compute"] == pytest.approx(100 * MS, rel=0.5)
+    assert (trace._data.stalls.detail[trace._data.stalls.cause != Stall.GC] < 0).all()
+    assert "scheduler's statistics" in " ".join(cli("explain", "run.optix", "call").stdout.split())
+
+
+NVML = """
+extern "C" {
+int nvmlInit_v2() { return 0; }
+int nvmlDeviceGetCount_v2(unsigned* count) { *count = 2; return 0; }
+int nvmlDeviceGetHandleByIndex_v2(unsigned index, long* device) { *device = index + 1; return 0; }
+int nvmlDeviceGetUtilizationRates(long device, unsigned* use) { *use = 73; return device - 1; }
+int nvmlDeviceGetMemoryInfo(long device, long* memory) { memory[2] = 1000 * device; return 0; }
+}
+"""
+
+
+def test_gpu_use_comes_from_nvml(execute, python, script, tmp_path):
+    execute("c++", "-shared", "-fPIC", script(NVML, "nvml.cpp"), "-o", "libnvidia-ml.so.1")
+    program = """
+        import time, optix
+        with optix.profile("run.optix", backend="none"):
+            time.sleep(0.8)
+    """
+    python(program, env={"LD_LIBRARY_PATH": tmp_path})
+    events = exported(tmp_path / "run.optix")
+    found = {e["name"]: e["args"]["value"] for e in events if e["name"].startswith("GPU")}
+    assert found == {
+        "GPU 0 use (%)": 73,
+        "GPU 0 memory (bytes)": 1000,
+        "GPU 1 memory (bytes)": 2000,
+    }
