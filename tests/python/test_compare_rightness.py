@@ -48,6 +48,13 @@ class Foreign:
         return self._values
 
 
+class Touchy:
+    def __eq__(self, other):
+        raise KeyError("no")
+
+    __hash__ = None
+
+
 def check(baseline, candidate, inputs=None, **options):
     """A budget too small to time in, which still runs every check."""
     return optix.compare(baseline, candidate, inputs, budget=1e-6, **options)
@@ -83,6 +90,8 @@ def cycle(value):
         (np.ma.array([1, 2], mask=[0, 1]), np.ma.array([1, 9], mask=[0, 1])),
         (np.ones(2), Foreign([1.0, 1.0])),
         (np.empty((0, 3)), np.empty((0, 3))),
+        (decimal.Decimal("NaN"), decimal.Decimal("NaN")),
+        ({1: np.ones(2)}.items(), {1: np.ones(2)}.items()),
         (cycle(1), cycle(1)),
         ([SENTINEL], [SENTINEL]),
     ],
@@ -108,6 +117,8 @@ def test_equal_results_agree(expected, actual):
         ({1, 2}, {1, 3}, "result", "missing [2], unexpected [3]"),
         ({"a": 1}, {"b": 1}, "result", "missing keys ['a']"),
         ({0: Fit("a", Point(1, 2))}, {0: Fit("a", Point(1, 3))}, "result[0].weights.y", "got 3"),
+        ({1: [2]}.items(), {1: [3]}.items(), "dict(result)[1][0]", "got 3"),
+        (np.array(["a"]), np.array(["a"], "U5"), "result", "<U1, got <U5"),
         (Plain(1), Plain(2), "result.value", "got 2"),
         (Slotted(1), Slotted(2), "result.value", "got 2"),
         (decimal.Decimal(1), decimal.Decimal(2), "result", "Decimal('2')"),
@@ -174,6 +185,7 @@ def test_the_whole_check_can_be_replaced():
     assert mismatch_of([1, 2], [2, 1], check=any_order) is None
     assert mismatch_of([1, 2], [2, 2], check=any_order).side == "candidate"
     assert "Not equal" in mismatch_of([1], [2], check=np.testing.assert_allclose).detail
+    assert "check raised TypeError" in mismatch_of([1], None, check=any_order).detail
     in_place = check(list.sort, list.reverse, [[2, 1, 3]], check=lambda a, b: any_order(*a, *b))
     assert in_place.mismatch is None
 
@@ -284,6 +296,8 @@ def test_the_programs_random_numbers_are_left_alone():
         ({"inputs": [(1, 2)]}, "input 0 does not fit"),
         ({"inputs": [threading.Lock()]}, "cannot copy input 0"),
         ({"baseline": lambda x: threading.Lock()}, "pass check="),
+        ({"baseline": lambda x: [Touchy()]}, r"cannot compare result\[0\], of type Touchy"),
+        ({"check": lambda only: True}, r"check raised TypeError.*\(expected, actual\)"),
         ({"budget": 0}, "budget"),
         ({"budget": "soon"}, "not a duration"),
         ({"rtol": NAN}, "rtol"),
@@ -321,6 +335,31 @@ def test_torch_tensors():
     assert mismatch_of(half, half * 1.1).where == "result[7]"
     assert "dtype bfloat16, got float32" in mismatch_of(half, half.float()).detail
     assert check(torch.Tensor.neg_, torch.neg, [half]).mismatch.where == "args[0][7]"
+
+
+def test_gradients_of_inputs_are_compared():
+    torch = pytest.importorskip("torch")
+    x = torch.tensor([1.0, 2.0], requires_grad=True)
+
+    def backward(power):
+        return lambda x: (x**power).sum().backward()
+
+    assert check(backward(2), lambda x: (x * x).sum().backward(), [x]).mismatch is None
+    assert check(backward(2), backward(3), [x]).mismatch.where == "args[0].grad[1]"
+    assert check(backward(2), lambda x: None, [x]).mismatch.where == "args[0].grad"
+    assert x.grad is None
+
+
+@pytest.mark.parametrize("size", [8, 4096, 500_000])
+def test_an_unwritten_tensor_does_not_inherit_the_baselines_answer(size):
+    torch = pytest.importorskip("torch")
+    for _ in range(5):
+        mismatch = check(torch.ones_like, torch.empty_like, [torch.zeros(size)]).mismatch
+        assert mismatch.stage == "before timing"
+
+
+def test_a_module_is_passed_as_it_is():
+    assert check(lambda xp: xp.ones(2), lambda xp: xp.zeros(2) + 1, [np]).mismatch is None
 
 
 def test_labels_of_data_frames_count():

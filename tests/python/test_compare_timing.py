@@ -276,3 +276,24 @@ def test_sleeping_is_not_blamed_on_the_os():
         before = scheduler.read()
         time.sleep(0.001)
         assert scheduler.lost_ns(before, 10**12) < 10**11
+
+
+def test_a_cache_is_pointed_out_and_a_fast_candidate_is_not(simulate):
+    machine = simulate()
+    cached = optix.compare(machine.function(MS), machine.function(first_then(MS, 2 * US)))
+    assert "If it caches results" in cached.notes[-1]
+    assert optix.compare(machine.function(MS), machine.function(2 * US)).notes == ()
+
+
+def first_then(first, later):
+    costs = itertools.chain([first], itertools.repeat(later))
+    return lambda: next(costs)
+
+
+def test_slow_functions_are_told_a_budget_that_is_enough(simulate):
+    machine = simulate()
+    slow, fast = machine.function(3000 * MS), machine.function(300 * MS)
+    result = optix.compare(slow, fast)
+    assert (result.verdict, result.speedup) == ("inconclusive", None)
+    budget = result.notes[0].partition("about ")[2].partition(",")[0]
+    assert optix.compare(slow, fast, budget=budget).verdict == "faster"

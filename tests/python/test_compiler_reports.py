@@ -124,6 +124,11 @@ def test_lines_of_two_ranks_are_kept_apart(read):
     ]
 
 
+def test_an_old_mlirs_pipeline_row_is_no_pass(read):
+    assert read(old := MLIR.replace("'func.func' Pipeline", "Function Pipeline")) == [MLIR_READ]
+    assert old != MLIR
+
+
 def test_a_negative_rest_leaves_nothing_unattributed(read):
     assert read(MLIR.replace(" 0.6500 ( 65.0%)", "-0.0100 ( -1.0%)"))[0][2] == 0
 

@@ -12,7 +12,7 @@ from optix._analysis.diff import diff
 from optix._cli.main import main
 from optix._model.columns import Samples, SpanFlag, Spans, Stall, Stalls
 from optix._model.data import Label, TraceData
-from optix._model.profiles import CompileReport, Frame, Pass, Stacks
+from optix._model.profiles import CompileReport, Frame, Pass, Stacks, Stage
 
 MS = 1_000_000
 
@@ -129,6 +129,15 @@ def test_compiler_reports_are_compared_pass_by_pass():
         "old": "gone",
         "dce": "inconclusive",
     }
+
+
+def test_a_stage_is_listed_once():
+    labels = [Label("stage llir", "compile"), Label("main")]
+    spans = dataclasses.replace(recording({"stage llir": [MS], "main": [MS]}), labels=labels)
+    kernel = CompileReport("kernel", MS, 0, (), [Stage("llir", 0, MS, 0, ())])
+    both = dataclasses.replace(spans, compile=[kernel])
+    assert verdicts(both, both).keys() == {"main", "(total)", "(stage) llir"}
+    assert verdicts(spans, spans).keys() == {"main", "stage llir"}
 
 
 def test_sampled_functions_are_judged_by_their_counts():

@@ -94,6 +94,19 @@ def test_text_profiles_read_the_same_however_they_were_saved(read, text):
         assert read(saved) == read(text)
 
 
+@pytest.mark.parametrize("text", [GPERFTOOLS_TEXT, GO_TEXT], ids=["cc", "go"])
+def test_a_table_is_found_anywhere_in_a_long_log(read, text):
+    log = "[1/2] Building CXX object a.o; 50% of all\n" * 5000
+    assert read(log + text + log) == read(text)
+
+
+def test_the_first_stack_may_be_very_long(read):
+    assert read("main;" + "walk<tree>;" * 10_000 + "leaf 3\nmain 1\n") == (
+        4,
+        {"leaf": (3, 3), "main": (1, 4), "walk<tree>": (0, 3)},
+    )
+
+
 @pytest.mark.parametrize("text", ["chapter 1 of 2\nsee page 3\n", "a;b;c\n1;2;3\n", "x = 1; y = 2"])
 def test_other_text_is_not_taken_for_stacks(read, text):
     with pytest.raises(optix.OptixError, match="not in a format"):

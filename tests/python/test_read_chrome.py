@@ -190,6 +190,42 @@ def test_kineto_device_work_belongs_to_the_launching_process(
     assert rows(trace, "start_ns")[1] == 10**18 + 1000
 
 
+@pytest.mark.parametrize("correlations", [True, False], ids=["since 2024", "before"])
+def test_rocm_work_finds_its_launch(tmp_path, correlations):
+    """As Kineto's roctracer back end writes: CUDA's categories, queue 0, and a size as text."""
+    events = []
+    for step in range(1500):  # enough for an arrow and its span to fall in different batches
+        ts, operator = 1000 + 100 * step, {"External id": step + 1}
+        events.append(complete("aten::mm", ts, 20, cat="cpu_op", pid=50, tid=50, args=operator))
+        for order, (call, category, work) in enumerate(
+            [
+                ("hipMemcpyAsync", "gpu_memcpy", "Memcpy HtoD (Host -> Device)"),
+                ("hipExtModuleLaunchKernel", "kernel", "Cijk_Ailk_Bljk_SB"),
+            ]
+        ):
+            at, link = ts + 5 * order + 1, 2 * step + order + 1
+            args = operator | ({"correlation": link, "bytes": "64"} if correlations else {})
+            host, device = {"pid": 50, "tid": 50}, {"pid": 2, "tid": 0}
+            events += [
+                complete(call, at, 2, cat="cuda_runtime", **host, args=args),
+                event("s", "ac2g", at, cat="ac2g", id=link, **host),
+                complete(work, at + 30, 4, cat=category, **device, args=args),
+                event("f", "ac2g", at + 30, cat="ac2g", id=link, bp="e", **device),
+            ]
+    trace = load(tmp_path, events, schemaVersion=1)
+    assert rows(trace, "kind", "pid", "device")[1:5] == [
+        ("runtime", 50, None),
+        ("copy", 50, 2),
+        ("runtime", 50, None),
+        ("kernel", 50, 2),
+    ]
+    links = [link for link in rows(trace, "correlation") if link]
+    assert links == [link for link in range(1, 3001) for _ in "sf"]
+    summary = trace.summary()
+    assert [(each.device, each.busy_ns) for each in summary.devices] == [(2, 1500 * 8000)]
+    assert next(row.gpu_ns for row in summary.names if row.name == "aten::mm") == 1500 * 8000
+
+
 def test_in_a_merged_trace_each_device_finds_its_own_process(tmp_path):
     events = []
     for pid, device, at in ((50, 1, 0), (60, 0, 100)):

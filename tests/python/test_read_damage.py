@@ -196,8 +196,11 @@ def nested(levels):
         (b'[{"ph": "X", "ts": 1e18, "dur": 1}]', "microseconds"),
         (nested(127), "limit of 128 levels"),
         (b'{"traceEvents":' + b"[" * 100_000, "limit of 128 levels"),
+        (b"PERFILE2h\0\0\0", "perf script"),
+        (b'{\n "$schema": "https://www.speedscope.app/file-format-schema.json",', "speedscope's"),
+        (b"\nTime variable          usr      sys\n phase setup  :   0.00 (  0%)\n", "GCC's"),
     ],
-    ids=range(11),
+    ids=range(14),
 )
 def test_anything_else_gets_one_line_with_the_cause(tmp_path, content, cause):
     with pytest.raises(optix.OptixError, match=cause) as raised:

@@ -15,10 +15,11 @@ import numpy as np
 
 from optix._analysis.groups import rows_by, union
 from optix._analysis.samples import summarize_samples
-from optix._analysis.spans import DEVICE_WORK, STEP_NAME, counted, extent
+from optix._analysis.spans import DEVICE_WORK, STEP_NAME, counted, extent, labels_where
 from optix._analysis.student import critical_t
 from optix._model.columns import Floats, Int64s, SpanFlag, Spans, Stall, Steps
 from optix._model.data import TraceData
+from optix._model.profiles import COMPILE_CATEGORY
 
 CONFIDENCE = 0.99
 TOTAL = "(total)"  # the name of a compiler report as a whole
@@ -161,7 +162,12 @@ def _span_entries(data: TraceData) -> Iterator[tuple[_Key, _Entry]]:
         order = np.argsort(steps.start, kind="stable")
         lost = _preempted(data, steps)
         yield ("step", "step", ""), _timed(steps.duration[order], lost[order], stall)
-    rows = np.flatnonzero(counted(data))
+    wanted = counted(data)
+    if any(report.stages for report in data.compile):  # their spans would repeat the reports' rows
+        wanted = (
+            wanted & labels_where(data, lambda at: at.category != COMPILE_CATEGORY)[spans.label]
+        )
+    rows = np.flatnonzero(wanted)
     if not len(rows):
         return
     numbers: dict[_Key, int] = {}

@@ -21,6 +21,8 @@ from optix._units import format_duration, parse_duration
 _RECHECKS = 10
 _RECHECK_NS = 10_000_000
 _LATENCY_NS = 30_000_000
+_CACHED_SPEEDUP = 50
+_COLD_CALL_NS = 50_000  # what any function's first call may take
 
 _Ratio = tuple[Verdict, float | None, tuple[float, float] | None]
 
@@ -204,16 +206,41 @@ def _measure(
             counted=tuple(lane.counted),
         )
     overall = rounds.assess(lanes, alpha, final=True)
-    return _ratio(overall), results, list(_notes(overall, results, alpha, budget_ns))
+    # Checking calls each side about three times, and three rounds give the first ratio.
+    needed_ns = 4 * check_ns + 4 * sum(lane.round_ns for lane in lanes)
+    notes = list(_notes(overall, results, alpha, budget_ns, needed_ns))
+    if cached := [str(case.index) for case in cases if _seems_cached(case, results[case.index])]:
+        notes.append(
+            f"On input {', '.join(cached)}, the candidate's first call was no faster than the "
+            "baseline. If it caches results, the speed-up holds only for repeated inputs."
+        )
+    return _ratio(overall), results, notes
+
+
+def _seems_cached(case: Case, result: InputResult) -> bool:
+    """A cache's first call does the baseline's work, and its later ones hardly any."""
+    if result.baseline is None or result.speedup is None or result.speedup < _CACHED_SPEEDUP:
+        return False
+    work_ns = result.baseline.p50_ns
+    return work_ns > _COLD_CALL_NS and case.first_ns["candidate"] > 0.8 * work_ns
 
 
 def _notes(
-    overall: rounds.Finding, results: Sequence[InputResult], alpha: float, budget_ns: int
+    overall: rounds.Finding,
+    results: Sequence[InputResult],
+    alpha: float,
+    budget_ns: int,
+    needed_ns: int,
 ) -> Iterator[str]:
     if overall.totals is not None:
         yield (
             f"By total time the speed-up is {math.exp(overall.totals):.3g}x: one side has rare "
             "slow calls that a typical round misses. The interval is widened to cover both."
+        )
+    elif overall.estimate is None and needed_ns > budget_ns:
+        yield (
+            f"A budget of {format_duration(budget_ns)} is too short for calls this slow. "
+            f"Raise the budget to about {format_duration(needed_ns)}, or use smaller inputs."
         )
     elif not overall.known:
         yield (

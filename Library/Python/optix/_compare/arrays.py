@@ -50,10 +50,14 @@ def is_array(value: object) -> bool:
     return any(hasattr(value, protocol) for protocol in _PROTOCOLS)
 
 
+def is_tensor(value: object) -> bool:
+    torch = sys.modules.get("torch")
+    return torch is not None and isinstance(value, torch.Tensor)
+
+
 def to_numpy(value: Any) -> tuple[NDArray[Any], str]:
     """The values on the host, and the name of their own dtype."""
-    torch = sys.modules.get("torch")
-    if torch is not None and isinstance(value, torch.Tensor):
+    if is_tensor(value):
         name = str(value.dtype).removeprefix("torch.")
         value = value.detach().cpu()
         value = value.dequantize() if value.is_quantized else value.to_dense()
@@ -64,7 +68,9 @@ def to_numpy(value: Any) -> tuple[NDArray[Any], str]:
         value = value.get()  # CuPy refuses an implicit copy to the host
     only_dlpack = [name for name in _PROTOCOLS if hasattr(value, name)] == ["__dlpack__"]
     values = np.from_dlpack(value) if only_dlpack else np.asarray(value)
-    name = values.dtype.name if values.dtype.names is None else str(values.dtype)
+    name = (
+        str(values.dtype) if values.dtype.kind in "SU" or values.dtype.names else values.dtype.name
+    )
     if name == "bfloat16" or name.startswith("float8"):
         values = values.astype(np.float32)
     return values, name

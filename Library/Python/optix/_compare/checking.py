@@ -6,15 +6,17 @@ import contextlib
 import inspect
 import io
 import itertools
+import sys
 import tracemalloc
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from optix._compare import clock
-from optix._compare.arrays import EXACT, Difference, Tolerance, brief
+from optix._compare.arrays import EXACT, Difference, Tolerance, brief, is_tensor
 from optix._compare.copying import Copier, reachable
 from optix._compare.devices import Wait, waiter
 from optix._compare.equality import first_difference
@@ -77,9 +79,18 @@ def _spoil_freed_memory(result: object) -> None:
 
     A kernel that leaves part of an ``np.empty`` unwritten would find the baseline's answer there.
     """
-    for size in {part.nbytes for part in reachable(result) if isinstance(part, np.ndarray)}:
-        count = 8 if size < 1 << 20 else 2  # NumPy and malloc keep several small blocks at hand
-        spoiled = [np.full(size, 0xFF, np.uint8) for _ in range(count)]  # NaN, or -1
+    makers: dict[tuple[int, object], Callable[[], object]] = {}
+    for part in reachable(result):  # all bits set is NaN, or -1
+        if isinstance(part, np.ndarray):
+            makers[part.nbytes, None] = partial(np.full, part.nbytes, 0xFF, np.uint8)
+        elif is_tensor(part) and part.layout == (torch := sys.modules["torch"]).strided:
+            size, device = part.numel() * part.element_size(), part.device
+            makers[size, device] = partial(
+                torch.full, (size,), 0xFF, dtype=torch.uint8, device=device
+            )
+    for (size, _), make in makers.items():
+        count = 8 if size < 1 << 20 else 2  # allocators keep several small blocks at hand
+        spoiled = [make() for _ in range(count)]
         del spoiled
 
 
@@ -120,6 +131,7 @@ class Case:
         self.timed = dict(functions)
         self.waits: dict[Side, Wait] = {}
         self.call_ns: dict[Side, int] = {}
+        self.first_ns: dict[Side, int] = {}
         self.peaks: dict[Side, int] = {}
         self.copy_ns = 0
         self.check_ns = 0  # what checking both sides once more would take
@@ -145,7 +157,7 @@ class Case:
         Returns the time that first calls spent on what later ones do not, such as compiling.
         """
         first = self._run("baseline")
-        first_ns = dict(self.call_ns)
+        first_ns = self.first_ns = dict(self.call_ns)
         # The result may be a buffer that the next call fills again.
         self._expected = _Outcome(_snapshot(first.result), first.error, first.args)
         self.mutates = self.changed(first.args)
@@ -175,7 +187,7 @@ class Case:
         self._check_baseline(stage, memory=memory)
         _spoil_freed_memory(self._expected.result)
         outcome = self._run("candidate", memory=memory)
-        if found := self._difference(outcome):
+        if found := self._difference("candidate", outcome):
             # A baseline with few possible answers can agree with itself by luck.
             for _ in range(_BASELINE_RETRIES):
                 if clock.now() + self.call_ns["baseline"] > began + (deadline - began) // 4:
@@ -186,7 +198,7 @@ class Case:
         self.check_ns = clock.now() - began
 
     def _check_baseline(self, stage: Stage, *, memory: bool = False) -> None:
-        if found := self._difference(self._run("baseline", memory=memory)):
+        if found := self._difference("baseline", self._run("baseline", memory=memory)):
             raise self.fail("baseline", stage, found)
 
     def _run(self, side: Side, *, memory: bool = False) -> _Outcome:
@@ -216,7 +228,7 @@ class Case:
             self.peaks.pop(side, None)  # tracemalloc saw none of the tensors
         return _Outcome(result, error, args)
 
-    def _difference(self, actual: _Outcome) -> Difference | None:
+    def _difference(self, side: Side, actual: _Outcome) -> Difference | None:
         expected, rules = self._expected, self._rules
         if type(expected.error) is not type(actual.error):
             shown = [
@@ -227,20 +239,28 @@ class Case:
         if rules.check is None or expected.error is not None:
             found = first_difference(expected.result, actual.result, "result", rules.tolerance)
         elif expected.result is None and actual.result is None:
-            return _ask(rules.check, expected.args, actual.args, "args")
+            return _ask(rules.check, side, expected.args, actual.args, "args")
         else:
-            found = _ask(rules.check, expected.result, actual.result, "result")
+            found = _ask(rules.check, side, expected.result, actual.result, "result")
         return found or first_difference(expected.args, actual.args, "args", rules.tolerance)
 
 
 def _ask(
-    check: Callable[[Any, Any], object], expected: object, actual: object, where: str
+    check: Callable[[Any, Any], object], side: Side, expected: object, actual: object, where: str
 ) -> Difference | None:
     """The user's check may return a truth value, or assert and return nothing."""
     try:
         answer = check(_snapshot(expected), actual)  # a check may sort in place
     except (AssertionError, ValueError) as error:  # NumPy raises the latter for unequal shapes
         return Difference(where, f"check failed: {' '.join(str(error).split())[:500]}")
+    except Exception as error:
+        if side == "baseline":
+            raise OptixError(
+                f"check raised {describe_error(error)} on the baseline's own {where}: "
+                "it must take (expected, actual), and return a truth value or assert"
+            ) from error
+        # It took the baseline's, so this one is of another shape or type.
+        return Difference(where, f"check raised {describe_error(error)}")
     if answer is None or (answer.all() if hasattr(answer, "all") else answer):
         return None
     return Difference(where, f"check failed: expected {brief(expected)}, got {brief(actual)}")

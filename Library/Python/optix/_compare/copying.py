@@ -8,7 +8,6 @@ from __future__ import annotations
 
 import copy
 import ctypes
-import sys
 from collections import deque
 from collections.abc import Iterator
 from types import ModuleType
@@ -16,6 +15,8 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
+
+from optix._compare.arrays import is_tensor
 
 _ATOMS = {int, float, complex, bool, str, bytes, type(None)}
 _CACHE_LINE = 64
@@ -39,11 +40,11 @@ def reachable(root: object) -> Iterator[Any]:
     pending = [root]
     while pending:
         value = pending.pop()
-        if type(value) in _ATOMS or id(value) in seen or isinstance(value, type | ModuleType):
+        if type(value) in _ATOMS or id(value) in seen or isinstance(value, type):
             continue
         seen.add(id(value))
         yield value
-        if _is_flat(value):
+        if _is_flat(value) or isinstance(value, ModuleType):
             continue
         if isinstance(value, dict):
             pending.extend(value.values())
@@ -90,7 +91,9 @@ class Copier:
         self._value = value
         parts = list(reachable(value))
         self._flat = [part for part in parts if _is_flat(part)]
-        self._sentinels = {id(part): part for part in parts if type(part) is object}
+        self._unique = {
+            id(part): part for part in parts if type(part) is object or isinstance(part, ModuleType)
+        }
         self._views = [part for part in parts if isinstance(part, memoryview)]
         self._regions = _regions(
             [
@@ -99,14 +102,11 @@ class Copier:
                 if type(part) is np.ndarray and part.size and part.dtype.kind in "biufcmMSU"
             ]
         )
-        torch = sys.modules.get("torch")
-        self._computed = [
-            part for part in parts if torch and isinstance(part, torch.Tensor) and not part.is_leaf
-        ]
+        self._computed = [part for part in parts if is_tensor(part) and not part.is_leaf]
 
     def __call__(self) -> Any:
         memo: dict[int, Any] = {id(part): part.copy() for part in self._flat}
-        memo.update(self._sentinels)
+        memo.update(self._unique)
         for view in self._views:
             data = view.tobytes() if view.readonly else bytearray(view)
             fresh = memoryview(data)

@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import dataclasses
+import decimal
 import enum
 import io
 import numbers
 import sys
 from collections import OrderedDict, deque
-from collections.abc import Iterable, Iterator, Mapping, Sequence, Set, ValuesView
+from collections.abc import ItemsView, Iterable, Iterator, Mapping, Sequence, Set, ValuesView
 from typing import Any
 
 import numpy as np
@@ -19,6 +20,7 @@ from optix._compare.arrays import (
     brief,
     compare_values,
     is_array,
+    is_tensor,
     subscript,
     to_numpy,
 )
@@ -39,16 +41,26 @@ def first_difference(
     stack: list[_Steps] = [iter([(expected, actual, where)])]
     # Ends cycles. It holds the values too, so that the ids of temporaries are not reused.
     seen: dict[tuple[int, int], _Pair] = {}
+    pairs: list[_Pair] = [(expected, actual, where)]  # what each entry of the stack looks into
     while stack:
-        step = next(stack[-1], None)
+        try:
+            step = next(stack[-1], None)
+        except Exception as error:  # the values' own methods run here, and may raise anything
+            value, _, path = pairs[-1]
+            raise OptixError(
+                f"cannot compare {path}, of type {type(value).__name__} ({error!r}): "
+                "use plain data there, or pass check="
+            ) from error
         if step is None:
             stack.pop()
+            pairs.pop()
         elif isinstance(step, Difference):
             return step
         elif step[0] is not step[1] and (key := (id(step[0]), id(step[1]))) not in seen:
             if not isinstance(step[0], _SCALARS):
                 seen[key] = step
             stack.append(_parts(*step, tolerance))
+            pairs.append(step)
     return None
 
 
@@ -74,6 +86,10 @@ def _parts(expected: Any, actual: Any, where: str, tolerance: Tolerance) -> _Ste
         yield from _text(expected, actual, where)
     elif both(Mapping):
         yield from _mappings(expected, actual, where)
+    elif both(ItemsView):  # a set, but one whose values need not be hashable
+        yield dict(expected), dict(actual), f"dict({where})"
+    elif both(decimal.Decimal) and expected.is_nan() and actual.is_nan():
+        return
     elif both(Set):
         if expected != actual:
             missing, extra = list(expected - actual), list(actual - expected)
@@ -87,6 +103,8 @@ def _parts(expected: Any, actual: Any, where: str, tolerance: Tolerance) -> _Ste
             yield Difference(where, f"unexpected {brief(extra)}")
     elif all(is_array(value) or isinstance(value, _SCALARS) for value in (expected, actual)):
         yield from _arrays(expected, actual, where, tolerance)
+        if all(is_tensor(value) and value.is_leaf for value in (expected, actual)):
+            yield expected.grad, actual.grad, f"{where}.grad"  # all that a backward pass changes
     elif type(expected) is not type(actual):
         yield _other_type(expected, actual, where)
     elif isinstance(expected, Sequence | ValuesView) and not isinstance(expected, range):
@@ -224,24 +242,18 @@ def _objects(expected: Any, actual: Any, where: str) -> _Steps:
         )
     ):
         yield _unequal(where, "", brief(expected), brief(actual))
-    (made_of, attributes), (other_made_of, others) = _state(expected, where), _state(actual, where)
+    (made_of, attributes), (other_made_of, others) = _state(expected), _state(actual)
     if attributes.keys() != others.keys():
         yield _unequal(where, "attributes ", sorted(attributes), sorted(others))
     yield from ((value, others[name], f"{where}.{name}") for name, value in attributes.items())
     yield made_of, other_made_of, f"{where}.__reduce__()"
 
 
-def _state(value: Any, where: str) -> tuple[list[object], dict[str, object]]:
+def _state(value: Any) -> tuple[list[object], dict[str, object]]:
     """What a copy of ``value`` would be made from: its attributes, and all else."""
     if isinstance(value, io.StringIO | io.BytesIO):
         return [], {"getvalue()": value.getvalue()}
-    try:
-        _, arguments, *rest = value.__reduce_ex__(4)
-    except Exception as error:
-        raise OptixError(
-            f"cannot compare {where}, a {type(value).__name__} ({error}): "
-            "use plain data there, or pass check="
-        ) from error
+    _, arguments, *rest = value.__reduce_ex__(4)
     state, *items = rest or [None]
     contents: list[object] = [list(part) for part in items if isinstance(part, Iterable)]
     # An object with __slots__ gives a pair of dictionaries.

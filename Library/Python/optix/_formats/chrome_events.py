@@ -29,7 +29,7 @@ from optix._model.columns import (
     Stalls,
     Steps,
 )
-from optix._model.data import Label
+from optix._model.data import Kind, Label
 from optix._native import scanner
 
 _EMPTY = Event()
@@ -75,6 +75,7 @@ class Collector:
             Role.STALL: self._add_stalls,
             Role.STEP: self._add_steps,
             Role.METADATA: self._add_metadata,
+            Role.LAUNCH_ARROW: self._link_launches,
             Role.UNKNOWN: self._count_unknown,
             Role.UNTIMED: self._count_untimed,
         }
@@ -206,6 +207,19 @@ class Collector:
             id=list(map(chrome_args.flow_id, ids)),
             phase=list(map(ord, phases)),
         )
+
+    def _link_launches(self, cells: Cells, rows: Rows) -> None:
+        """Older ROCm traces have no correlations, only an arrow written after each of its ends."""
+        spans = self.spans.view()
+        so_far = np.cumsum(cells.role <= Role.ASYNC_BEGIN)
+        ends = len(spans) - so_far[-1] + so_far[rows] - 1
+        rows, ends = rows[ends >= 0], ends[ends >= 0]
+        wanted = (spans.correlation[ends] == 0) & (spans.start[ends] == cells.time[rows])
+        if wanted.any():
+            kinds = np.array([label.kind for label in self.labels], np.uint8)
+            wanted &= kinds[spans.label[ends]] >= Kind.RUNTIME
+            ids = [chrome_args.flow_id(_id(event)) for event in cells.picked(rows[wanted])]
+            spans.correlation[ends[wanted]] = ids
 
     def _add_steps(self, cells: Cells, rows: Rows) -> None:
         self.steps.add(

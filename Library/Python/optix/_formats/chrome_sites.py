@@ -34,7 +34,7 @@ class Role(enum.IntEnum):
     STALL = 8
     STEP = 9
     METADATA = 10  # from here on, an event has no place on the timeline
-    IGNORED = 11
+    LAUNCH_ARROW = 11
     UNKNOWN = 12
     UNTIMED = 13
 
@@ -109,7 +109,7 @@ class SiteTable:
         category, name = event.cat or "", event.name or ""
         role = _ROLES.get(event.ph or "", Role.UNKNOWN)
         if role == Role.FLOW and (category, name) in _LAUNCH_ARROWS:
-            role = Role.IGNORED  # they say what the correlations say
+            role = Role.LAUNCH_ARROW
         elif role == Role.COMPLETE and category == "optix.stall":
             role = Role.STALL
         kind = kind_of(category) if role <= Role.ASYNC_BEGIN else Kind.HOST

@@ -6,6 +6,7 @@ import re
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from functools import cache
+from itertools import islice
 
 from optix._errors import OptixError
 from optix._formats.log_lines import head_text, plain_lines, scaled
@@ -25,12 +26,14 @@ _TOTAL_LIMIT = 1 << 62
 def recognises(source: Source) -> bool:
     """Whether most lines end in a count. Without any ";" that could be prose, so all must."""
     text = head_text(source)
+    if "--Wall Time--" in text or "\0" in text or text.lstrip().startswith(('{"', "[{")):
+        return False
     lines = text.splitlines()
     if len(source.head) == HEAD_BYTES:
         lines = lines[:-1]
+        if not lines and ";" in text:  # one deep stack of C++ templates can fill the head
+            lines = list(islice(plain_lines(source), 1))
     lines = [line for line in lines if line.strip() and not line.startswith("#")]
-    if "--Wall Time--" in text or "\0" in text or text.lstrip().startswith(('{"', "[{")):
-        return False
     stacks = [parsed[0] for parsed in map(_split, lines) if parsed]
     if nested := sum(";" in stack and "; " not in stack for stack in stacks):
         return 2 * len(stacks) >= len(lines) or 3 * nested >= len(lines)

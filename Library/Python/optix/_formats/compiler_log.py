@@ -14,7 +14,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from optix._errors import OptixError
-from optix._formats.log_lines import plain_lines, scaled
+from optix._formats.log_lines import mentions, plain_lines, scaled
 from optix._formats.source import Source
 from optix._model.data import TraceData
 from optix._model.profiles import CompileReport, Pass, sum_passes
@@ -37,18 +37,13 @@ _JSON_ROW = re.compile(
 _JSON_START = re.compile(r'\[\s*\{\s*"(?:name|user|wall|passes)"')
 _SIGN = re.compile(rb'--Wall[ \xc2\xa0]{1,2}Time--|"wall":[ \xc2\xa0]{0,2}\{')
 # Rows that only add up other rows.
-_GROUP = re.compile(r"root|'.*' Pipeline|Pipeline Collection\b.*")
+_GROUP = re.compile(r"root|(?:'.*'|Function) Pipeline|Pipeline Collection\b.*")
 # How launchers mark the lines of processes that share a log.
 _WRITER = re.compile(r"\[(?:rank|default)\d+\]|\bpid=\d+|\[\d+,\d+\]<std", re.IGNORECASE)
 
 
 def recognises(source: Source) -> bool:
-    tail = b""
-    for chunk in source.search():
-        if _SIGN.search(tail + chunk):
-            return True
-        tail = chunk[-32:]
-    return False
+    return mentions(source, _SIGN)
 
 
 def read(source: Source) -> TraceData:

@@ -12,7 +12,17 @@ from optix._formats.source import Progress, Source
 from optix._model.data import TraceData
 
 # Each has ``recognises(source) -> bool`` and ``read(source) -> TraceData``. The first match wins.
-FORMATS = ("capture", "nsight", "profiles", "chrome", "compiler_log")
+# Those that must search a whole log for their tables come last.
+FORMATS = (
+    "capture",
+    "nsight",
+    "gperftools",
+    "cprofile",
+    "collapsed",
+    "chrome",
+    "profile_text",
+    "compiler_log",
+)
 
 # What people mistake for a file that optix reads, by its first bytes.
 _NEAR_MISSES = (
@@ -24,6 +34,12 @@ _NEAR_MISSES = (
     (rb"\x1f\x8b", "compressed twice: run gunzip on it first"),
     (rb"version https://git-lfs", "a Git LFS pointer: fetch the file with git lfs pull"),
     (rb"(?i)\s*<(!doctype html|html)", "a web page: give the trace that it was made from"),
+    (rb"PERFILE2", "perf's own data: give the output of perf script report stackcollapse"),
+    (rb'\s*\{[^\n]{0,9}\s*"\$schema"[^,]*speedscope', "speedscope's: give the profile it shows"),
+    (
+        rb"(?s).*\nTime variable +\w",
+        "GCC's timing report: only clang's, LLVM's and MLIR's are read",
+    ),
     (
         rb"(?s)\n.{1,16}/(host|device):",
         "an XLA profile in protobuf: give the .trace.json.gz that is written beside it",
@@ -66,6 +82,8 @@ def _why_unread(source: Source) -> str:
         return f"{path} is empty: check that the program that writes it has finished"
     if path.suffix in (".pftrace", ".perfetto-trace"):
         return f"{path} is a Perfetto trace in protobuf: convert it with traceconv json"
+    if path.name.endswith((".pprof", ".pb.gz")):
+        return f"{path} is a pprof profile in protobuf: give the output of pprof -top"
     return (
         f"{path} is not in a format that optix reads: give a capture, a Chrome or Kineto trace, "
         "an Nsight Systems SQLite export, a profile or a compiler's timing report"

@@ -20,6 +20,16 @@ def plain_lines(source: Source) -> Iterator[str]:
     return map(undecorated, source.lines())
 
 
+def mentions(source: Source, sign: re.Pattern[bytes]) -> bool:
+    """Whether a short pattern occurs anywhere. Much faster than going through the lines."""
+    tail = b""
+    for chunk in source.search():
+        if sign.search(tail + chunk):
+            return True
+        tail = chunk[-32:]
+    return False
+
+
 def head_text(source: Source) -> str:
     return undecorated(source.head.decode(errors="replace"))
 

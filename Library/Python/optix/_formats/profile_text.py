@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from optix._errors import OptixError
 from optix._formats import compiler_log
 from optix._formats.cprofile import python_frame
-from optix._formats.log_lines import head_text, plain_lines, scaled
+from optix._formats.log_lines import mentions, plain_lines, scaled
 from optix._formats.source import Source
 from optix._model.data import TraceData
 from optix._model.profiles import FlatProfile, Frame, FunctionTotal, Stacks
@@ -41,11 +41,12 @@ _PSTATS_ROW = re.compile(
     r"(?<!\S)(\d{1,15})(?:/\d+)? +(\d{1,9}\.\d{3}) +(?:\d+\.\d{3} +)?"
     r"(\d{1,9}\.\d{3}) +(?:\d+\.\d{3} +)?(\S.*)"
 )
+_SIGN = re.compile(rb"Total:|%[ \xc2\xa0]{1,2}of|function[ \xc2\xa0]{1,2}calls")
 _PYTHON_NAME = re.compile(r"(.*):(\d{1,9})\((.*)\)")
 
 
 def recognises(source: Source) -> bool:
-    return bool(_tables(head_text(source).splitlines()))
+    return mentions(source, _SIGN) and bool(_tables(plain_lines(source)))
 
 
 def read(source: Source) -> TraceData:
@@ -75,7 +76,7 @@ class _Table:
     rows: list[FunctionTotal] = field(default_factory=list)
 
     def add(self, line: str) -> None:
-        if row := _PPROF_ROW.search(line):
+        if "%" in line and (row := _PPROF_ROW.search(line)):
             own, cumulative = self._amount(row[1], row[2]), self._amount(row[3], row[4])
             self.rows.append(FunctionTotal(Frame(row[5].rstrip(), native=True), own, cumulative))
         elif self.unit == "ns" and (row := _PSTATS_ROW.search(line)):

@@ -2,16 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import Any, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 
-from optix._model.columns import Arguments, Table
+from optix._model.columns import Arguments, Samples, Table
 from optix._model.data import Label, Process, TraceData, Track
-from optix._model.profiles import Frame, Stacks
+from optix._model.profiles import CompileReport, Frame, Stacks, sum_flat
 
 _T = TypeVar("_T", bound=Table)
 
@@ -47,14 +47,39 @@ def _join_stacks(parts: Sequence[Stacks]) -> Stacks:
         parent.append(np.where(part.parent < 0, -1, part.parent + count))
         frames += part.frames
         count += len(part.frame)
-    return Stacks(frames, np.concatenate(frame), np.concatenate(parent))
+    flat = [part.flat for part in parts if part.flat is not None]
+    unit = next((part.unit for part in parts if part.flat or len(part.frame)), parts[0].unit)
+    return Stacks(
+        frames,
+        np.concatenate(frame),
+        np.concatenate(parent),
+        unit,
+        sum_flat(flat) if flat else None,
+    )
+
+
+def _with_one_kind_of_profile(parts: Sequence[TraceData]) -> Iterator[TraceData]:
+    """Times cannot be added to counts, nor a table of functions to stacks."""
+    first = None
+    for part in parts:
+        if part.stacks.flat is not None or len(part.samples):
+            kind = part.stacks.unit, part.stacks.flat is None
+            first = first or kind
+            if kind != first:
+                warning = f"the profile in {part.source} is unlike the first one, and is left out"
+                warnings = (*part.warnings, warning)
+                yield replace(part, stacks=Stacks(), samples=Samples(), warnings=warnings)
+                continue
+        yield part
 
 
 def merge(parts: Sequence[TraceData]) -> TraceData:
     """Everything in ``parts``. Labels are shared; processes and tracks stay apart."""
     if len(parts) <= 1:
         return parts[0] if parts else TraceData()
+    parts = list(_with_one_kind_of_profile(parts))
     labels: dict[Label, int] = {}
+    reports: list[CompileReport] = []
     processes: list[Process] = []
     tracks: list[Track] = []
     indices: list[_Indices] = []
@@ -73,6 +98,10 @@ def merge(parts: Sequence[TraceData]) -> TraceData:
                 "args": args.astype(np.int32),
             }
         )
+        reports += [
+            report if report.track is None else replace(report, track=report.track + len(tracks))
+            for report in part.compile
+        ]
         tracks += [replace(track, process=track.process + len(processes)) for track in part.tracks]
         processes += part.processes
         arguments += len(part.arguments) - 1
@@ -89,7 +118,7 @@ def merge(parts: Sequence[TraceData]) -> TraceData:
         labels=list(labels),
         arguments=_join_arguments([part.arguments for part in parts]),
         stacks=_join_stacks([part.stacks for part in parts]),
-        compile=[report for part in parts for report in part.compile],
+        compile=reports,
         lost=sum(part.lost for part in parts),
         truncated=any(part.truncated for part in parts),
         warnings=[warning for part in parts for warning in part.warnings],
