@@ -63,8 +63,10 @@ endif()
 
 if(XSIGMA_HAS_KINETO AND CMAKE_CXX_COMPILER_ID STREQUAL "GNU")
     set_property(
-        SOURCE "${xsigma_kineto_source}/libkineto/src/libkineto_api.cpp"
-        TARGET_DIRECTORY xsigma_kineto
+        SOURCE
+            "${xsigma_kineto_source}/libkineto/src/libkineto_api.cpp"
+            TARGET_DIRECTORY
+            xsigma_kineto
         APPEND
         PROPERTY COMPILE_OPTIONS -include "${PROJECT_SOURCE_DIR}/cmake/iostream_init.h"
     )

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -58,6 +59,17 @@ def copy_checkout(folder):
             (folder / name).parent.mkdir(parents=True, exist_ok=True)
             shutil.copy(ROOT / name, folder / name)
     return folder
+
+
+def snippets(page, session):
+    """The blocks of a page of the manual that are marked as run by this session."""
+    block = rf"^<!-- run by: {session} -->\n```\w+\n(.*?)^```$"
+    return re.findall(block, (ROOT / page).read_text(), re.MULTILINE | re.DOTALL)
+
+
+def activated(python):
+    """The variables of a shell in which this interpreter's environment is active."""
+    return {"PATH": os.pathsep.join([str(python.parent), os.environ["PATH"]])}
 
 
 def third_party(name):

@@ -3,7 +3,19 @@
 import sys
 
 import pytest
-from packaging_tools import SMOKE, build_consumer, copy_checkout, copy_consumer, run
+from packaging_tools import (
+    ROOT,
+    SMOKE,
+    activated,
+    build_consumer,
+    copy_checkout,
+    copy_consumer,
+    run,
+    snippets,
+)
+
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+DOCUMENTED = [text for page in PAGES for text in snippets(page, "installers")]
 
 
 @pytest.fixture
@@ -46,3 +58,14 @@ def test_uv_installs_it_editable(checkout, python, cold, tmp_path):
     run(build_consumer("profiler", tmp_path, XSigma_DIR=folder) / "consumer", "cpu", cwd=tmp_path)
     run(*install, "--no-build-isolation", copy_consumer("extension", tmp_path))
     run(python, "-c", "import extension; extension.work()", cwd=tmp_path)
+
+
+@pytest.mark.parametrize("commands", DOCUMENTED, ids=lambda text: text.splitlines()[0])
+def test_the_commands_of_the_manual_work_in_a_fresh_clone(commands, checkout, python, tmp_path):
+    env = {**activated(python), "PREFIX": tmp_path / "prefix"}
+    run("bash", "-e", "-c", commands, cwd=checkout, env=env)
+    if "$PREFIX" in commands:
+        tree = build_consumer("profiler", tmp_path, CMAKE_PREFIX_PATH=tmp_path / "prefix")
+        run(tree / "consumer", "cpu", cwd=tmp_path)
+    else:
+        run(python, SMOKE, cwd=tmp_path)

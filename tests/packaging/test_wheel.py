@@ -17,12 +17,14 @@ from packaging_tools import (
     ROOT,
     SMOKE,
     VERSION,
+    activated,
     assert_nested,
     build_consumer,
     check_kineto_consumer,
     check_profiler_consumer,
     copy_consumer,
     run,
+    snippets,
     spans,
     third_party,
 )
@@ -40,8 +42,8 @@ def unpacked(tmp_path_factory):
     return folder
 
 
-def new_environment(folder):
-    run("uv", "venv", "--python", PYTHON, folder)
+def new_environment(folder, *flags):
+    run("uv", "venv", *flags, "--python", PYTHON, folder)
     return folder / "bin" / "python"
 
 
@@ -164,21 +166,21 @@ def index(tmp_path):
         server.shutdown()
 
 
-def test_pip_downloads_it_from_the_index_and_refuses_a_changed_file(index, tmp_path):
-    python = new_environment(tmp_path / "environment")
-    pip = [sys.executable, "-m", "pip", "--python", python]
-    download = [*pip, "download", "--no-cache-dir", "--no-index", "--no-deps", "-f", index, "optix"]
-    run(*download, "-d", tmp_path / "dist")
-    assert (tmp_path / "dist" / WHEEL.name).read_bytes() == WHEEL.read_bytes()
+def test_pip_installs_it_from_the_index_and_refuses_a_changed_file(index, tmp_path):
+    python = new_environment(tmp_path / "environment", "--seed")
+    commands, _ = snippets("docs/install.md", "wheels")
+    shell = {"cwd": tmp_path, "env": {**activated(python), "INDEX": index}}
+    run("bash", "-e", "-c", commands, **shell)
+    assert run(python.with_name("optix"), "--version").stdout.split() == ["optix", VERSION]
 
+    (tmp_path / "dist" / WHEEL.name).unlink()
     with (tmp_path / "site" / "files" / WHEEL.name).open("ab") as file:
         file.write(b"changed")
-    assert "DO NOT MATCH THE HASHES" in run(*download, "-d", tmp_path / "again", check=False).text
+    assert "DO NOT MATCH THE HASHES" in run("bash", "-e", "-c", commands, check=False, **shell).text
 
 
 def test_a_uv_project_takes_it_from_the_index(index, tmp_path):
-    page = (ROOT / "docs" / "install.md").read_text()
-    (settings,) = re.findall(r"```toml\n(.*?tool\.uv\.index.*?)```", page, re.DOTALL)
+    _, settings = snippets("docs/install.md", "wheels")
     project = tmp_path / "project"
     project.mkdir()
     (project / "pyproject.toml").write_text(re.sub(r"https://[^\"]*(?=/simple)", index, settings))

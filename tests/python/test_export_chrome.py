@@ -7,7 +7,7 @@ import sys
 import time
 
 import pytest
-from recordings import REPOSITORY, calls, exported, names
+from recordings import exported, names
 
 import optix
 
@@ -117,14 +117,3 @@ def test_a_capture_from_a_later_format_says_to_upgrade(capture, tmp_path):
     (tmp_path / "later.optix").write_bytes(later)
     with pytest.raises(optix.OptixError, match="upgrade"):
         optix.load(tmp_path / "later.optix")
-
-
-def test_format_1_still_opens_whole():
-    trace = optix.load(REPOSITORY / "tests" / "captures" / "format1.optix")
-    expected = json.loads((REPOSITORY / "tests" / "captures" / "format1.json").read_text())
-    summary = trace.summary()
-    assert (summary.open, summary.lost, summary.truncated) == (expected["open"], 0, False)
-    assert {name: row.total_ns for name, row in names(trace).items()} == expected["total_ns"]
-    assert calls(trace) == expected["calls"]
-    found = {(event["ph"], event["name"]) for event in exported(trace)}
-    assert found >= {tuple(event) for event in expected["events"]}

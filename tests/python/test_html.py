@@ -197,9 +197,7 @@ def test_thinning_keeps_every_outlier_and_counts_every_call(show, tmp_path):
 
     seen = set()
     for start in range(0, 300, 60):
-        zoom = (
-            f"(chart) => void Plotly.relayout(chart, {{'xaxis.range': [{start}, {start + 60}]}})"
-        )
+        zoom = f"(chart) => void Plotly.relayout(chart, {{'xaxis.range': [{start}, {start + 60}]}})"
         redrawn(latency, lambda zoom=zoom: chart.evaluate(zoom))
         seen |= {round(100 * x) for x in traces(latency)["slow, cause unknown (4,000)"]["x"]}
     assert seen == set(slow.tolist())

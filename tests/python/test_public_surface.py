@@ -145,7 +145,8 @@ def cpp():
     for symbol in subprocess.check_output(listing, text=True).splitlines():
         private = re.match(r"[\w ]*xsigma::detail::([\w:~]+)", symbol)
         if not private or private[1] in declared:
-            yield f"symbol {symbol.replace(string, 'std::string').replace(view, 'std::string_view')}"
+            short = symbol.replace(string, "std::string").replace(view, "std::string_view")
+            yield f"symbol {short}"
 
 
 def cmake():

@@ -72,7 +72,7 @@ class _Polled:
         """A window's total, less what the thread usually has in the part outside the call."""
         inside = np.minimum(self._end[window], end) - np.maximum(self._start[window], start)
         outside = np.maximum(self._length[window] - inside, 0)
-        share = self._amount[window] - (self._usual_share * outside).astype(np.int64)
+        share: Int64s = self._amount[window] - (self._usual_share * outside).astype(np.int64)
         share.clip(0, np.maximum(inside, 0), out=share)
         return share
 

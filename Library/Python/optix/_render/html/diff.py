@@ -45,7 +45,9 @@ def diff_page(diff: Diff, recordings: Sequence[TraceData] = ()) -> str:
             Section("Changes", _changes(diff)),
             Section("Names", _names(diff, places)),
             Section("Latency", chart),
-            Section("Flame graph", choice(sorted(flames, key=lambda graph: graph[0].startswith("GPU")))),
+            Section(
+                "Flame graph", choice(sorted(flames, key=lambda graph: graph[0].startswith("GPU")))
+            ),
             *(
                 Section(pair[0].title, choice(zip(sides, (s.blocks for s in pair), strict=True)))
                 for pair in each_side

@@ -1,0 +1,31 @@
+"""A capture from any release opens, whole, in every later one."""
+
+import json
+import re
+import runpy
+
+import pytest
+from recordings import REPOSITORY
+
+import optix
+
+FOLDER = REPOSITORY / "tests" / "captures"
+EXPECTED = {
+    name: held
+    for listing in sorted(FOLDER.glob("format*.json"))
+    for name, held in json.loads(listing.read_text()).items()
+}
+
+
+@pytest.mark.parametrize("name", EXPECTED)
+def test_a_stored_capture_still_opens_whole(name):
+    describe = runpy.run_path(FOLDER / "make.py")["describe"]
+    assert describe(FOLDER / name) == EXPECTED[name]
+
+
+def test_there_is_a_sample_of_every_version_up_to_the_current_one(tmp_path):
+    with optix.profile(tmp_path / "run.optix") as session:
+        pass
+    current = int.from_bytes(session.path.read_bytes()[8:12], "little")
+    sampled = {int(re.match(r"format(\d+)", name)[1]) for name in EXPECTED}
+    assert sampled == set(range(1, current + 1))
