@@ -203,11 +203,20 @@ def test_findings_count_causes_once_and_point_out_warm_up():
         scene.stall(Stall.PREEMPTED, call, 1, 20)
     assert findings(scene.data()) == (
         "5 of 20 `step` calls were slow, 3 because another process took the CPU "
-        "and 2 because they did more work.",
+        "and 2 because they computed for longer.",
         "The first 2 `step` calls look like warm-up; --warmup 2 keeps that out of the statistics.",
     )
     assert [outlier.warmup for outlier in scene.outliers()] == [True, True, False, False, False]
     assert findings(Scene({}).data()) == ()
+
+
+@pytest.mark.parametrize(("spike", "said"), [(0.5, []), (1.8, ["small"])])
+def test_a_further_finding_needs_a_spike_of_its_own(spike, said):
+    scene = Scene({0: 40})
+    for call in range(20):
+        scene.span("small", call, 0.1, spike if call % 3 == 0 else 0.1)
+    sentences = findings(scene.data())
+    assert [sentence.split("`")[1] for sentence in sentences] == ["step", "step", *said]
 
 
 def test_the_command_explains_an_export(cli, tmp_path):

@@ -290,7 +290,7 @@ def test_a_diff_shows_both_sides(show, tmp_path):
     page = show("diff", before, save(tmp_path / "b.json", requests(model=603)))
     findings = page.locator("#findings").inner_text()
     assert "model is 2.00x slower: from 303 µs to 606 µs a call." in findings
-    verdicts = {row[0]: row[2] for row in rows(section(page, "Names"))}
+    verdicts = {row[0]: row[1] for row in rows(section(page, "Names"))}
     assert verdicts == {"model": "slower", "request": "slower", "parse": "same", "old": "gone"}
     assert {"before (200)", "after (200)"} <= traces(section(page, "Latency")).keys()
     flame = section(page, "Flame graph")

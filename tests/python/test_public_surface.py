@@ -113,7 +113,7 @@ def python_names():
 
 
 def command_line():
-    (commands,) = [action for action in build_parser()._actions if action.dest == "command"]
+    (commands,) = [action for action in build_parser()._actions if action.metavar == "COMMAND"]
     for command, parser in commands.choices.items():
         yield f"optix {command}"
         for action in parser._actions:
@@ -154,7 +154,10 @@ def cmake():
         targets = re.findall(r"add_library\((\S+) (\w+) IMPORTED", file.read_text())
         yield from (f"target {name} {kind}" for name, kind in targets)
     yield from (f"pkg-config {file.stem}" for file in PREFIX.glob("lib/pkgconfig/*.pc"))
-    options = re.findall(r"option\((XSIGMA_\w+)", (ROOT / "cmake/XSigmaOptions.cmake").read_text())
+    declared = (ROOT / "cmake/XSigmaOptions.cmake").read_text()
+    toolkits = re.search(r"foreach\(toolkit IN ITEMS (.*)\)", declared)[1].split()
+    options = re.findall(r"option\((XSIGMA_\w+)", declared)
+    options += [f"XSIGMA_ENABLE_{toolkit}" for toolkit in toolkits]
     yield from (f"option {name}" for name in options)
 
 

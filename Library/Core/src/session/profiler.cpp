@@ -52,24 +52,7 @@ struct kineto_profiler::state {
     session_result session;
     std::int64_t pid = 0;  // of the process that is recording, or 0
     bool wants_json = false;
-
-    status start();
 };
-
-// JSON is made at the end from a capture beside it, which is what a crash leaves behind.
-status kineto_profiler::state::start() {
-    fs::path path = to_path(options.output);
-    if (path.extension() == ".gz") {
-        return status("cannot compress " + options.output +
-                      "; record to NAME.optix, then run 'optix export'");
-    }
-    wants_json = path.extension() != ".optix";
-    if (wants_json && path.extension() != ".json") path /= trace_file_name();
-    session = start_session(to_text(path) + (wants_json ? ".optix" : ""), settings_of(options));
-    if (session.what != outcome::done) return status(session.message);
-    pid = platform::process_id();
-    return {};
-}
 
 kineto_profiler::kineto_profiler(profiler_options options) : state_(new state) {
     state_->options = std::move(options);
@@ -102,7 +85,21 @@ std::unique_ptr<kineto_profiler> kineto_profiler::create(profiler_options option
 status kineto_profiler::start_profiling() {
     const std::lock_guard<std::mutex> lock(state_->mutex);
     if (state_->pid != 0) return status("this profiler is already recording; stop it first");
-    return reporting_failure([&] { return state_->start(); });
+    return reporting_failure([&self = *state_] {
+        fs::path path = to_path(self.options.output);
+        if (path.extension() == ".gz") {
+            return status("cannot compress " + self.options.output +
+                          "; record to NAME.optix, then run 'optix export'");
+        }
+        // JSON is made at the end from a capture beside it, which is what a crash leaves behind.
+        self.wants_json = path.extension() != ".optix";
+        if (self.wants_json && path.extension() != ".json") path /= trace_file_name();
+        const std::string capture = to_text(path) + (self.wants_json ? ".optix" : "");
+        self.session = start_session(capture, settings_of(self.options));
+        if (self.session.what != outcome::done) return status(self.session.message);
+        self.pid = platform::process_id();
+        return status();
+    });
 }
 
 status kineto_profiler::stop_profiling() {

@@ -13,10 +13,11 @@ from optix._analysis.outliers import STEPS, Calls, among_first, classify, step_c
 from optix._analysis.parts import CAUSES, Cover, Stalled
 from optix._analysis.spans import is_wrapper, labels_where
 from optix._analysis.waits import DETAILS
+from optix._model.columns import Spans
 from optix._model.data import Kind, TraceData
 
 _REASONS = {
-    "compute": "they did more work",
+    "compute": "they computed for longer",
     "preempted": "they waited for a CPU",
     "other_process": "another process took the CPU",
     "own_threads": "another thread of the program took the CPU",
@@ -65,20 +66,32 @@ def findings(data: TraceData, *, from_start: bool = True) -> Sequence[str]:
     said: list[Cover] = []
     for name, calls in _candidates(data):
         slow = calls.table.take(calls.rows[calls.slow])
-        total = int(slow.duration.sum())
-        if not len(slow) or total - len(slow) * (calls.median_ns or 0) < _WORTH_SAYING_NS:
-            continue
-        # A slow call makes the spans around it slow, and that is one finding.
-        end = slow.start + slow.duration
-        if any(2 * int(cover.within(slow.start, end).sum()) > total for cover in said):
+        if not _worth_saying(slow, calls.median_ns or 0, said):
             continue
         said.append(Cover(slow.start, slow.duration))
-        del slow, end
-        sentences += _sentences(stalled, name, calls, from_start)
+        del slow
+        causes, warmup = _causes(stalled, calls, from_start)
+        sentences.append(slow_calls_sentence(name, calls.count, causes))
+        if warmup:
+            sentences.append(_warmup_sentence(name, warmup))
+            from_start = False  # once is enough: the option counts steps, whatever the span
         if len(said) == _MOST_NAMES:
             break
     notes = (source_sentence(source.name, source.reason) for source in stalled.sources)
     return (*sentences, *dict.fromkeys(note for note in notes if note and sentences))
+
+
+def _worth_saying(slow: Spans, median_ns: int, said: Sequence[Cover]) -> bool:
+    excess = slow.duration - median_ns
+    if not said:
+        return int(excess.sum()) >= _WORTH_SAYING_NS
+    # A slow call makes the spans around it slow, and that is one finding. A further one needs a
+    # spike of its own, or the jitter of every small span would be listed.
+    end = slow.start + slow.duration
+    covered = np.max([cover.within(slow.start, end) for cover in said], axis=0)
+    if 2 * int(covered.sum()) > int(slow.duration.sum()):
+        return False
+    return bool((excess - covered >= _WORTH_SAYING_NS).any())
 
 
 def _candidates(data: TraceData) -> Iterator[tuple[str, Calls]]:
@@ -103,7 +116,8 @@ def _candidates(data: TraceData) -> Iterator[tuple[str, Calls]]:
         yield STEPS, steps
 
 
-def _sentences(stalled: Stalled, name: str, calls: Calls, from_start: bool) -> Iterator[str]:
+def _causes(stalled: Stalled, calls: Calls, from_start: bool) -> tuple[Counter[str], int]:
+    """The slow calls by cause, and the most of them that were warm-up in one process."""
     typical = split_calls(stalled, calls, calls.typical).typical()
     first = among_first(stalled.data, calls) & from_start
     causes: Counter[str] = Counter()
@@ -115,9 +129,10 @@ def _sentences(stalled: Stalled, name: str, calls: Calls, from_start: bool) -> I
             cause, detail = divmod(number, len(DETAILS))
             if count:
                 causes[DETAILS[detail] or CAUSES[cause]] += count
-    yield slow_calls_sentence(name, calls.count, causes)
-    if first.any():
-        process = stalled.process_of[calls.table.track[calls.rows[calls.slow[first]]]]
-        count = int(np.bincount(process).max())
-        which = f"{count:,} `{name}` calls look" if count > 1 else f"`{name}` call looks"
-        yield f"The first {which} like warm-up; --warmup {count} keeps that out of the statistics."
+    process = stalled.process_of[calls.table.track[calls.rows[calls.slow[first]]]]
+    return causes, int(np.bincount(process).max(initial=0))
+
+
+def _warmup_sentence(name: str, count: int) -> str:
+    which = f"{count:,} `{name}` calls look" if count > 1 else f"`{name}` call looks"
+    return f"The first {which} like warm-up; --warmup {count} keeps that out of the statistics."

@@ -17,7 +17,7 @@ from optix._units import format_duration
 
 _CAUSES = {
     None: "ordinary",
-    "compute": "more work",
+    "compute": "more compute",
     "page_faults": "page faults",
     "gc": "garbage collection",
     "unknown": "slow, cause unknown",
