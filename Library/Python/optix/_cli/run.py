@@ -97,11 +97,11 @@ def _summarise(path: Path) -> None:
         warn("nothing was recorded: the program ran no Python with optix, and no XSigma probe")
         return
     console = make_console(stderr=True)
-    summary = summarize(load_data(path))
+    shown = path.relative_to(Path.cwd()) if path.is_relative_to(Path.cwd()) else path
+    summary = summarize(load_data(shown))
     print_summary(summary, console)
     if not (summary.spans or summary.open or summary.samples.total or summary.compile):
         console.print("\nThe program made no spans. Try --sample, --functions or --torch.")
-    shown = path.relative_to(Path.cwd()) if path.is_relative_to(Path.cwd()) else path
     console.print(f"\nSaved {printable(str(shown))}", soft_wrap=True)
 
 
