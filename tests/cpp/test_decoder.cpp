@@ -75,6 +75,7 @@ void a_cut_gives_more_right_spans_the_later_it_comes(const std::string& bytes) {
 void damage_is_reported_and_never_gives_a_wrong_span(const std::string& bytes) {
     const auto whole = closed_spans(decode_bytes(bytes));
     std::mt19937 random(2);
+    int reported = 0;
     for (int round = 0; round < 30; ++round) {
         std::string damaged = bytes;
         const std::size_t at =
@@ -86,9 +87,14 @@ void damage_is_reported_and_never_gives_a_wrong_span(const std::string& bytes) {
         }
         const auto data = decode_bytes(damaged);
         const auto part = closed_spans(data);
-        CHECK(data.truncated && is_subset(part, whole) && part.size() > span_count * 2 / 3);
+        // The unused end of a live chunk holds nothing that could be damaged.
+        CHECK(data.truncated || part == whole);
+        CHECK(is_subset(part, whole));
+        CHECK(part.size() > span_count * 2 / 3);
+        reported += data.truncated ? 1 : 0;
         write_chrome(data, [](std::string_view) {});
     }
+    CHECK(reported > 15);
 }
 
 void a_later_kind_of_chunk_is_skipped(std::string bytes) {
