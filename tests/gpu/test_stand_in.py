@@ -322,8 +322,11 @@ def test_a_forked_child_keeps_its_spans_and_is_told_why_it_has_no_kernels(progra
     assert "forked child" in result.stderr
 
 
-def test_optix_run_traces_a_binary_that_never_linked_us(cli, report):
-    cli("run", "-o", "run.optix", "--", STAND_INS / "stand_in_program", env=ON_A_GPU, status=7)
+def test_optix_run_traces_a_binary_that_never_linked_us(cli, report, tmp_path):
+    page = (Path(__file__).parents[2] / "docs" / "gpu.md").read_text()
+    (command,) = re.findall(r"<!-- run by: cuda -->\n```sh\noptix (.*)", page)
+    (tmp_path / "my-cuda-program").symlink_to(STAND_INS / "stand_in_program")
+    cli(*command.split(), env=ON_A_GPU, status=7)
     summary = report()
     kernel = summary["names"]["saxpy(int, float, float*, float*)"]
     assert kernel["calls"] == 3 and kernel["total_ns"] == pytest.approx(6 * MS, rel=1e-2)

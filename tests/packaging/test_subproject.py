@@ -12,6 +12,7 @@ from packaging_tools import (
     configure,
     copy_consumer,
     run,
+    snippets,
 )
 
 CLANG = {"CMAKE_C_COMPILER": "clang", "CMAKE_CXX_COMPILER": "clang++"}
@@ -50,3 +51,16 @@ def test_a_parent_gets_the_targets_and_nothing_else(tmp_path, how):
     run("cmake", "--install", tree, "--prefix", tmp_path / "prefix")
     installed = [path.name for path in (tmp_path / "prefix").rglob("*") if path.is_file()]
     assert installed == ["libbystander.so"]
+
+
+def test_the_manuals_lines_make_the_targets_usable(tmp_path):
+    (lines,) = snippets("docs/install.md", "consumers")
+    (tmp_path / "third_party").mkdir()
+    (tmp_path / "third_party" / "xsigma").symlink_to(ROOT)
+    (tmp_path / "main.cpp").touch()
+    head = "cmake_minimum_required(VERSION 3.25)\nproject(app)\nadd_executable(app main.cpp)\n"
+    (tmp_path / "CMakeLists.txt").write_text(head + lines)
+    configure(tmp_path, tmp_path / "tree", CMAKE_EXPORT_COMPILE_COMMANDS="ON")
+    commands = json.loads((tmp_path / "tree" / "compile_commands.json").read_text())
+    (app,) = [entry["command"] for entry in commands if "app.dir" in entry["command"]]
+    assert "-DXSIGMA_HAS_ITTAPI=1" in app
