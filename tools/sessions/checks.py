@@ -17,6 +17,7 @@ from sessions._shared import (
     group,
     install_optix,
     prepare_compiler,
+    require,
     run_ctest,
 )
 
@@ -95,7 +96,7 @@ def tidy(session: nox.Session) -> None:
         session.error(f"\n{findings}")
 
 
-def _sanitize(session: nox.Session, preset: str) -> None:
+def _test_preset(session: nox.Session, preset: str) -> None:
     prepare_compiler(session)
     session.install(*group("build"))
     session.run("cmake", "--preset", preset, "-GNinja")
@@ -106,13 +107,22 @@ def _sanitize(session: nox.Session, preset: str) -> None:
 @nox.session
 def asan(session: nox.Session) -> None:
     """Run the C++ tests under AddressSanitizer and UndefinedBehaviorSanitizer."""
-    _sanitize(session, "asan")
+    _test_preset(session, "asan")
 
 
 @nox.session
 def tsan(session: nox.Session) -> None:
     """Run the C++ tests under ThreadSanitizer."""
-    _sanitize(session, "tsan")
+    _test_preset(session, "tsan")
+
+
+@nox.session
+def arm(session: nox.Session) -> None:
+    """Cross-compile for Linux on Arm, and run the C++ tests under qemu."""
+    require(
+        session, {"aarch64-linux-gnu-g++": "g++-aarch64-linux-gnu", "qemu-aarch64": "qemu-user"}
+    )
+    _test_preset(session, "arm")
 
 
 @nox.session
