@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 from rich.cells import cell_len
 from trace_files import launch, save, span
 
+import optix
 from optix._render.shorten import shorten_names
 
 ELEMENTWISE = (
@@ -109,3 +110,12 @@ def test_progress_shows_only_for_slow_work_and_only_on_a_terminal(python):
     assert "quick" not in text
     result = python(SLOW_THEN_QUICK.replace("sleep(2)", "sleep(1.2)"))
     assert result.stdout == result.stderr == ""
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="the GPU back ends are for Linux")
+def test_doctor_gives_the_command_that_installs_a_back_end(cli):
+    if optix.capabilities()["backends"]["rocm"]["installed"]:
+        pytest.skip("the rocm back end is installed")
+    lines = cli("doctor", env={"COLUMNS": 80}).stdout.splitlines()
+    assert 'rocm back end  not installed  in a clone: pip install ".[rocm]" ./wheels/rocm' in lines
+    assert all(line == line.rstrip() and len(line) <= 80 for line in lines)

@@ -10,6 +10,8 @@ from typing import Any
 from optix._native import recorder
 from optix._version import version
 
+NOT_INSTALLED = "it is not installed; "
+_WHEEL_FOLDERS = {"cuda": "cuda13", "rocm": "rocm", "xpu": "xpu"}
 _COLLECTOR_VARIABLE = "INTEL_LIBITTNOTIFY64"
 
 # Run in a process of its own: loading a collector starts it, and a bad one may crash.
@@ -55,8 +57,20 @@ def _itt() -> dict[str, Any]:
     return {"built": recorder.itt_built(), "collector": None, "reason": reason}
 
 
-def capabilities() -> dict[str, Any]:
-    """The facts that ``optix doctor --json`` prints."""
+def _backends() -> dict[str, dict[str, Any]]:
     from optix._record import backends
 
-    return {"version": version, "itt": _itt(), "backends": backends.status()}
+    found = backends.status()
+    for name, folder in _WHEEL_FOLDERS.items():
+        if not found[name]["installed"]:
+            found[name]["reason"] = NOT_INSTALLED + (
+                f'in a clone: pip install ".[{name}]" ./wheels/{folder}'
+                if sys.platform == "linux"
+                else "the GPU back ends are for Linux"
+            )
+    return found
+
+
+def capabilities() -> dict[str, Any]:
+    """The facts that ``optix doctor --json`` prints."""
+    return {"version": version, "itt": _itt(), "backends": _backends()}

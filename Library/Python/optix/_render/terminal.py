@@ -65,11 +65,16 @@ def print_heading(console: Console, text: str) -> None:
     console.print(f"\n{printable(text)}", style="bold")
 
 
+def wrapped(console: Console, text: str, indent: int) -> list[str]:
+    """The lines of a paragraph that starts ``indent`` cells from the left."""
+    lines = Text(printable(text)).wrap(console, max(console.width - indent, _NARROWEST_NAME))
+    return [line.plain.rstrip() for line in lines]
+
+
 def print_item(console: Console, text: str, *, lead: str = "- ", style: str = "") -> None:
     """A paragraph whose later lines are indented as far as ``lead``."""
-    lines = Text(printable(text)).wrap(console, max(console.width - len(lead), _NARROWEST_NAME))
-    for index, line in enumerate(lines):
-        console.print((" " * len(lead) if index else lead) + line.plain.rstrip(), style=style)
+    for index, line in enumerate(wrapped(console, text, len(lead))):
+        console.print((" " * len(lead) if index else lead) + line, style=style)
 
 
 def print_table(
