@@ -235,3 +235,16 @@ def test_a_slowed_kernel_is_the_only_change_in_a_real_trace(data, tmp_path, caps
     assert main(["diff", str(source), str(tmp_path / "b.json"), "--json", "--fail-over", "5%"]) == 1
     changes = json.loads(capsys.readouterr().out)["changes"]
     assert [row["name"] for row in changes if row["verdict"] != "same"] == [name]
+
+
+def test_the_table_fits_the_terminal_and_keeps_names_apart(run, monkeypatch):
+    monkeypatch.setenv("COLUMNS", "80")
+    kernel = ("split_embedding_" * 3 + "{}" + "_kernel" * 6).format
+    before = {kernel("cta"): 1000, kernel("warp"): 1000, "old": 5}
+    lines = run(before, {kernel("cta"): 3000, kernel("warp"): 1000})[1].splitlines()
+    assert max(map(len, lines)) <= 80
+    slower, cta, gone, old, same, warp = (line.split() for line in lines[1:] if line)
+    assert [slower[0], gone[0], old[0], same[0]] == ["slower", "gone", "old", "same"]
+    assert "cta" in cta[0]
+    assert "warp" in warp[0]
+    assert cta[1:6] == ["1.00", "ms", "3.00", "ms", "+200%"]

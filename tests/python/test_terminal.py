@@ -119,3 +119,11 @@ def test_doctor_gives_the_command_that_installs_a_back_end(cli):
     lines = cli("doctor", env={"COLUMNS": 80}).stdout.splitlines()
     assert 'rocm back end  not installed  in a clone: pip install ".[rocm]" ./wheels/rocm' in lines
     assert all(line == line.rstrip() and len(line) <= 80 for line in lines)
+
+
+def test_the_tables_of_a_comparison_fit(monkeypatch):
+    monkeypatch.setenv("COLUMNS", "80")
+    result = optix.compare(max, max, inputs=[("a" * 50, "b" * 50, "c" * 50)], budget="100ms")
+    tables = str(result).partition("\n\n")[2]
+    assert tables.startswith("input ")
+    assert max(map(cell_len, tables.splitlines())) <= 80

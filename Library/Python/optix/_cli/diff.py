@@ -36,7 +36,7 @@ def run(args: argparse.Namespace) -> int:
     from optix._export.formats import refuse_to_replace
     from optix._render.diff import as_markdown, as_text
     from optix._render.json_text import print_json
-    from optix._render.terminal import progress
+    from optix._render.terminal import console_width, progress
     from optix._trace import existing, load_data
 
     recordings = []
@@ -58,7 +58,8 @@ def run(args: argparse.Namespace) -> int:
     if args.json:
         print_json({**vars(result), "regressions": regressions})
     else:
-        formats.print_text(as_markdown(result) if args.markdown else as_text(result))
+        width = console_width()
+        formats.print_text(as_markdown(result) if args.markdown else as_text(result, width))
     if args.html:
         from optix._render.html import diff_page
 

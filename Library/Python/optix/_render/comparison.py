@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
 from optix._compare.result import Comparison, InputResult, Timing
 from optix._render.plain import markdown_table, markdown_text, text_table
-from optix._render.terminal import printable
+from optix._render.terminal import console_width, printable
 from optix._units import format_duration, format_size
 
 
-def _times(ratio: float) -> str:
+def format_ratio(ratio: float) -> str:
     return f"{ratio:.0f}x" if ratio >= 1000 else f"{ratio:#.3g}".rstrip(".") + "x"
 
 
@@ -25,9 +27,9 @@ def headline(result: Comparison) -> str:
     agrees = f"{result.candidate} agrees with {result.baseline}"
     if result.speedup is None or result.interval is None:
         return f"{agrees}; no speed-up was measured"
-    low, high = map(_times, result.interval)
+    low, high = map(format_ratio, result.interval)
     interval = f"{result.confidence:.0%} interval {low} to {high}"
-    return f"{agrees}; speed-up {_times(result.speedup)} ({interval})"
+    return f"{agrees}; speed-up {format_ratio(result.speedup)} ({interval})"
 
 
 def _ratio_row(each: InputResult) -> list[str]:
@@ -37,8 +39,8 @@ def _ratio_row(each: InputResult) -> list[str]:
     return [
         name,
         each.verdict,
-        "" if each.speedup is None else _times(each.speedup),
-        " to ".join(map(_times, each.interval or ())),
+        "" if each.speedup is None else format_ratio(each.speedup),
+        " to ".join(map(format_ratio, each.interval or ())),
         str(len(each.counted)),
         "n/a" if each.disturbed_rounds is None else str(each.disturbed_rounds),
         str(each.counted.count(False)),
@@ -79,11 +81,28 @@ def _remarks(result: Comparison) -> list[str]:
     return [*([f"{mismatch.where}: {mismatch.detail}"] if mismatch else []), *result.notes]
 
 
+def _rounds(inputs: Sequence[InputResult]) -> str:
+    timed = [each for each in inputs if each.counted]
+    disturbed = [each.disturbed_rounds for each in timed if each.disturbed_rounds is not None]
+    counts = [
+        f"{sum(len(each.counted) for each in timed):,} timed",
+        *([f"{sum(disturbed):,} disturbed"] if disturbed else []),
+        f"{sum(each.counted.count(False) for each in timed):,} set aside",
+        f"{sum(each.warmup_rounds for each in timed):,} more as warm-up",
+    ]
+    return f"Rounds: {', '.join(counts)}."
+
+
 def as_text(result: Comparison) -> str:
     lines = [printable(f"{result.verdict}: {headline(result)}")]
     lines += [f"  {printable(remark)}" for remark in _remarks(result)]
-    for table in _tables(result):
-        lines += ["", *text_table(*table)]
+    if tables := _tables(result):
+        # The counts of rounds would push a table past 80 columns, so they get a sentence.
+        (ratios, align), *timings = tables
+        for table in (([row[:4] for row in ratios], align[:4]), *timings):
+            lines += ["", *text_table(*table, console_width())]
+        if any(each.counted for each in result.inputs):
+            lines += ["", _rounds(result.inputs)]
     return "\n".join(lines)
 
 

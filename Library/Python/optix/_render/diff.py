@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Sequence
+from itertools import groupby
 
 from optix._analysis.diff import TOTAL, Change, Diff, Measure
 from optix._render.plain import markdown_table, markdown_text, text_table
@@ -12,8 +13,8 @@ from optix._render.terminal import printable
 from optix._units import format_duration, format_size
 
 _ROWS = {"slower": 30, "faster": 15, "new": 10, "gone": 10, "inconclusive": 5, "same": 5}
-_NAME_WIDTH = 48
-_ALIGN = "<>>>>><"
+_FIGURES = ["before", "after", "change", "interval", "calls"]
+_MARKDOWN_NAME_WIDTH = 72
 
 
 def _amount(measure: Measure | None, unit: str) -> str:
@@ -27,37 +28,34 @@ def _amount(measure: Measure | None, unit: str) -> str:
 def _percent(ratio: float | None) -> str:
     if ratio is None or ratio > 1e6:
         return "any"
-    return f"{ratio:.0f}x" if ratio >= 10 else f"{ratio - 1:+.1%}"
+    return f"{ratio:.0f}x" if ratio >= 10 else f"{ratio - 1:+.{0 if ratio >= 2 else 1}%}"
 
 
 def _names(changes: Sequence[Change]) -> list[str]:
     """A name has its category beside it only where the name alone would not do."""
     names = ["optix.step()" if each.kind == "step" else printable(each.name) for each in changes]
     uses = Counter(names)
-    categories = shorten_names([printable(each.category) for each in changes], _NAME_WIDTH // 2)
     return [
-        f"{short} [{category}]" if category and (uses[name] > 1 or name == TOTAL) else short
-        for name, short, category in zip(
-            names, shorten_names(names, _NAME_WIDTH), categories, strict=True
-        )
+        f"{name} [{printable(each.category)}]"
+        if each.category and (uses[name] > 1 or name == TOTAL)
+        else name
+        for name, each in zip(names, changes, strict=True)
     ]
 
 
-def _row(change: Change, name: str) -> list[str]:
+def _figures(change: Change) -> list[str]:
     calls = [f"{side.calls:,}" for side in (change.before, change.after) if side and side.calls]
     interval = " to ".join(map(_percent, change.interval or ()))
     return [
-        change.verdict,
         _amount(change.before, change.unit),
         _amount(change.after, change.unit),
         "" if change.ratio is None else _percent(change.ratio),
         f"~{interval}" if change.noise == "assumed" else interval,
         " to ".join(dict.fromkeys(calls)),
-        name,
     ]
 
 
-def _parts(diff: Diff) -> tuple[str, list[list[str]], list[str]]:
+def _parts(diff: Diff) -> tuple[str, list[Change], list[str]]:
     counts: Counter[str] = Counter()
     shown = []
     for change in diff.changes:
@@ -71,18 +69,26 @@ def _parts(diff: Diff) -> tuple[str, list[list[str]], list[str]]:
     if hidden := len(diff.changes) - len(shown):
         notes.append(f"{hidden:,} more names are in --json and --html.")
     notes += [f"warning: {warning}" for warning in diff.warnings]
-    heading = ["verdict", "before", "after", "change", "interval", "calls", "name"]
-    rows = [heading, *map(_row, shown, _names(shown))]
-    return f"{diff.before} to {diff.after}: {tally}", rows, notes
+    return f"{diff.before} to {diff.after}: {tally}", shown, notes
 
 
-def as_text(diff: Diff) -> str:
-    title, rows, notes = _parts(diff)
-    lines = [printable(title), "", *text_table(rows, _ALIGN), "", *map(printable, notes)]
-    return "\n".join(lines).rstrip()
+def as_text(diff: Diff, width: int) -> str:
+    """Each verdict heads its own rows, which leaves the names room in a narrow terminal."""
+    title, shown, notes = _parts(diff)
+    rows: list[list[str]] = []
+    headings = set()
+    for verdict, group in groupby(zip(shown, _names(shown), strict=True), lambda x: x[0].verdict):
+        headings.add(len(rows))
+        rows += [[verdict, *_FIGURES], *([name, *_figures(change)] for change, name in group)]
+    lines = [printable(title)]
+    for index, line in enumerate(text_table(rows, "<>>>>>", width)):
+        lines += ["", line] if index in headings else [line]
+    return "\n".join([*lines, "", *map(printable, notes)]).rstrip()
 
 
 def as_markdown(diff: Diff) -> str:
-    title, rows, notes = _parts(diff)
-    table = "\n".join(markdown_table(rows, _ALIGN))
+    title, shown, notes = _parts(diff)
+    names = shorten_names(_names(shown), _MARKDOWN_NAME_WIDTH)
+    rows = [[each.verdict, *_figures(each), name] for each, name in zip(shown, names, strict=True)]
+    table = "\n".join(markdown_table([["verdict", *_FIGURES, "name"], *rows], "<>>>>><"))
     return "\n\n".join([markdown_text(title), table, *map(markdown_text, notes)])

@@ -7,21 +7,24 @@ from collections.abc import Sequence
 
 from rich.cells import cell_len
 
-from optix._render.terminal import printable
+from optix._render.shorten import shorten_names
+from optix._render.terminal import NARROWEST_NAME, printable
 
 Rows = Sequence[Sequence[str]]
 
 
-def text_table(rows: Rows, align: str) -> list[str]:
-    """The first row is the heading. ``align`` has a ``<`` or a ``>`` for each column."""
-    cells = [[printable(cell) for cell in row] for row in rows]
-    widths = [max(map(cell_len, column)) for column in zip(*cells, strict=True)]
+def text_table(rows: Rows, align: str, width: int) -> list[str]:
+    """``align`` has a ``<`` or a ``>`` for each column. The first is shortened to fit ``width``."""
+    names, *others = zip(*(map(printable, row) for row in rows), strict=True)
+    room = width - sum(max(map(cell_len, column)) + 2 for column in others)
+    columns = [shorten_names(names, max(room, NARROWEST_NAME)), *others]
+    widths = [max(map(cell_len, column)) for column in columns]
 
     def pad(cell: str, width: int, side: str) -> str:
         fill = " " * (width - cell_len(cell))
         return cell + fill if side == "<" else fill + cell
 
-    return ["  ".join(map(pad, row, widths, align)).rstrip() for row in cells]
+    return ["  ".join(map(pad, row, widths, align)).rstrip() for row in zip(*columns, strict=True)]
 
 
 def markdown_text(text: str) -> str:

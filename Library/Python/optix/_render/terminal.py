@@ -17,7 +17,7 @@ from rich.text import Text
 from optix._render.shorten import shorten_names
 
 _PIPE_WIDTH = 80
-_NARROWEST_NAME = 16
+NARROWEST_NAME = 16
 _PROGRESS_AFTER_S = 1.0
 
 
@@ -41,6 +41,13 @@ def make_console(*, stderr: bool = False) -> Console:
         width=_PIPE_WIDTH if piped else None,
         color_system=None if os.environ.get("NO_COLOR") else "auto",
     )
+
+
+def console_width() -> int:
+    """The terminal's width, for text that is printed without a console."""
+    if not _is_terminal(sys.stdout) and not os.environ.get("COLUMNS"):
+        return _PIPE_WIDTH
+    return Console().width
 
 
 def _is_terminal(stream: object) -> bool:
@@ -67,7 +74,7 @@ def print_heading(console: Console, text: str) -> None:
 
 def wrapped(console: Console, text: str, indent: int) -> list[str]:
     """The lines of a paragraph that starts ``indent`` cells from the left."""
-    lines = Text(printable(text)).wrap(console, max(console.width - indent, _NARROWEST_NAME))
+    lines = Text(printable(text)).wrap(console, max(console.width - indent, NARROWEST_NAME))
     return [line.plain.rstrip() for line in lines]
 
 
@@ -87,9 +94,9 @@ def print_table(
     widths = {title: max(map(cell_len, [title, *cells])) + 2 for title, cells in figures.items()}
     shown = [printable(name) for name in names]
     longest = max(map(cell_len, [header, *shown]))
-    while len(widths) > 1 and console.width - sum(widths.values()) < min(longest, _NARROWEST_NAME):
+    while len(widths) > 1 and console.width - sum(widths.values()) < min(longest, NARROWEST_NAME):
         widths.popitem()
-    room = max(console.width - sum(widths.values()), _NARROWEST_NAME)
+    room = max(console.width - sum(widths.values()), NARROWEST_NAME)
     shown = shorten_names(shown, room)
     room = max(map(cell_len, [header, *shown]))
 

@@ -8,7 +8,7 @@ import numpy as np
 
 from optix._analysis.latency import histogram
 from optix._compare.result import Comparison, InputResult, Timing
-from optix._render.comparison import headline
+from optix._render.comparison import format_ratio, headline
 from optix._render.html.blocks import Block, Column, Ratio, ratios, table
 from optix._render.html.calls import latency_chart
 from optix._render.html.page import Page, Section, Tile, render
@@ -44,9 +44,9 @@ def comparison_page(result: Comparison) -> str:
 def _tiles(result: Comparison) -> Iterator[Tile]:
     yield Tile(result.verdict, "verdict", _TONES.get(result.verdict, ""))
     if result.speedup is not None and result.interval is not None:
-        low, high = result.interval
-        yield Tile(f"{result.speedup:,.2f}x", "speed-up")
-        yield Tile(f"{low:,.2f}–{high:,.2f}x", f"{result.confidence:.0%} interval")
+        low, high = map(format_ratio, result.interval)
+        yield Tile(format_ratio(result.speedup), "speed-up")
+        yield Tile(f"{low}–{high}", f"{result.confidence:.0%} interval")
     yield Tile.counting(len(result.inputs), "input")
     yield Tile(format_duration(result.elapsed_ns), "to compare")
 
