@@ -226,6 +226,19 @@ def test_rocm_work_finds_its_launch(tmp_path, correlations):
     assert next(row.gpu_ns for row in summary.names if row.name == "aten::mm") == 1500 * 8000
 
 
+def test_older_rocm_calls_its_copies_and_markers_kernels(tmp_path):
+    work = [("CopyHostToDevice", 5), ("Marker", 90), ("gemm", 7), ("FillBuffer", 1)]
+    events = [
+        complete(name, 100 * at + 100, us, cat="kernel", pid=2, tid=0)
+        for at, (name, us) in enumerate(work)
+    ]
+    trace = load(tmp_path, events, schemaVersion=1)
+    assert rows(trace, "kind") == ["copy", "device_other", "kernel", "memset"]
+    (device,) = trace.summary().devices
+    assert (device.kernels, device.compute_ns, device.copy_ns) == (1, 7000, 6000)
+    assert device.busy_ns == 13_000
+
+
 def test_in_a_merged_trace_each_device_finds_its_own_process(tmp_path):
     events = []
     for pid, device, at in ((50, 1, 0), (60, 0, 100)):
