@@ -108,6 +108,14 @@ def test_other_versions_have_other_columns_and_tables(tmp_path):
     ]
 
 
+def test_nvtx_events_with_no_type_are_kept(tmp_path):
+    events = [(2, 9, "range", THREAD), (3, None, "mark", THREAD)]
+    tables = {"NVTX_EVENTS(start, end, text, globalTid)": events}
+    trace = optix.load(export(tmp_path / "trimmed.sqlite", tables))
+    assert rows(trace, "name", "duration_ns") == [("range", 7)]
+    assert rows(trace, "name", table="marks") == ["mark"]
+
+
 def test_an_export_cut_short_gives_the_rows_before_the_cut(tmp_path):
     path = many_kernels(tmp_path / "run.sqlite")
     path.write_bytes(path.read_bytes()[: -3 * 4096 - 100])

@@ -238,8 +238,14 @@ class _Reader:
 
     def _read_nvtx(self) -> None:
         columns = ("start", "end", "globalTid", "eventType", "text", "textId")
+        typed = "eventType" in self._database.columns("NVTX_EVENTS")
         for batch in self._database.batches("NVTX_EVENTS", *columns):
             rows = self._timed(batch, may_be_open=True)
+            if not typed:  # then only its end tells a range from a mark
+                rows = [
+                    (*row[:3], (_NVTX_NESTED if row[1] else _NVTX_MARKS)[0], *row[4:])
+                    for row in rows
+                ]
             for row in rows:
                 if row[3] == _NVTX_THREAD_NAME:
                     self._thread_names[_whole(row[2])] = self._nvtx_text(row)
