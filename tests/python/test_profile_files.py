@@ -75,6 +75,12 @@ def test_collapsed_stacks_count_recursion_once_and_are_demangled(read):
     )
 
 
+def test_samples_with_an_empty_stack_count(read):
+    assert read("main (a.py:1) 3\n 2\n") == (5, {"main": (3, 3), "(no frames)": (2, 2)})
+    with pytest.raises(optix.OptixError, match="not in a format"):
+        read(" 1\n 2\n")
+
+
 def test_gperftools_text_keeps_both_columns(read):
     assert read(GPERFTOOLS_TEXT) == (10, {"std::sort (inline)": (7, 7), "main": (3, 10)})
 

@@ -199,8 +199,10 @@ def nested(levels):
         (b"PERFILE2h\0\0\0", "perf script"),
         (b'{\n "$schema": "https://www.speedscope.app/file-format-schema.json",', "speedscope's"),
         (b"\nTime variable          usr      sys\n phase setup  :   0.00 (  0%)\n", "GCC's"),
+        (b'<?xml version="1.0"?><!DOCTYPE svg PUBLIC "" ""><svg>', "collapsed stacks"),
+        (b'{"nodes":[{"id":1,"callFrame":{"functionName":"(root)"}}]}', "V8 CPU profile"),
     ],
-    ids=range(14),
+    ids=range(16),
 )
 def test_anything_else_gets_one_line_with_the_cause(tmp_path, content, cause):
     with pytest.raises(optix.OptixError, match=cause) as raised:

@@ -20,6 +20,7 @@ from optix._model.source_files import is_python
 _COUNT = re.compile(r"\d{1,18}(?:\.\d{1,18})?")
 _PLACE = re.compile(r"(.+) \(([^()]+?)(?::(\d{1,9}))?\)")  # as py-spy writes a frame
 _ADDRESS = re.compile(r"<[0-9a-f]{8,16}>$")  # as gperftools' pprof ends one
+_NO_FRAMES = "(no frames)"
 _TOTAL_LIMIT = 1 << 62
 
 
@@ -34,7 +35,9 @@ def recognises(source: Source) -> bool:
         if not lines and ";" in text:  # one deep stack of C++ templates can fill the head
             lines = list(islice(plain_lines(source), 1))
     lines = [line for line in lines if line.strip() and not line.startswith("#")]
-    stacks = [parsed[0] for parsed in map(_split, lines) if parsed]
+    found = [parsed[0] if parsed else "" for parsed in map(_split, lines)]
+    lines = [line for line, stack in zip(lines, found, strict=True) if stack != _NO_FRAMES]
+    stacks = [stack for stack in found if stack not in ("", _NO_FRAMES)]
     if nested := sum(";" in stack and "; " not in stack for stack in stacks):
         return 2 * len(stacks) >= len(lines) or 3 * nested >= len(lines)
     return len(stacks) == len(lines) > 0 and all(
@@ -88,6 +91,8 @@ def stack_profile(
 
 def _split(line: str) -> tuple[str, int] | None:
     fields = line.strip().rsplit(None, 1)
+    if len(fields) == 1 and line.startswith(" "):  # py-spy's sample of a thread with no frame yet
+        fields = [_NO_FRAMES, *fields]
     if len(fields) < 2 or not _COUNT.fullmatch(fields[1]) or _is_remark(fields[0]):
         return None
     return fields[0], (scaled(fields[1], 2) + 1) // 2

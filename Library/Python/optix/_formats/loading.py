@@ -35,7 +35,18 @@ _NEAR_MISSES = (
     (rb"version https://git-lfs", "a Git LFS pointer: fetch the file with git lfs pull"),
     (rb"(?i)\s*<(!doctype html|html)", "a web page: give the trace that it was made from"),
     (rb"PERFILE2", "perf's own data: give the output of perf script report stackcollapse"),
-    (rb'\s*\{[^\n]{0,9}\s*"\$schema"[^,]*speedscope', "speedscope's: give the profile it shows"),
+    (
+        rb'\s*\{[^\n]{0,9}\s*"\$schema"[^,]*speedscope',
+        "speedscope's own format: give the original, or record with py-spy record --format raw",
+    ),
+    (
+        rb"(?s)\s*<(\?xml.{0,300}<)?svg",
+        "a picture: for a flame graph, give the collapsed stacks, as from py-spy record --format raw",
+    ),
+    (
+        rb'\s*\{\s*"nodes".{0,40}"callFrame"',
+        "a V8 CPU profile: record trace events instead, with node --trace-event-categories v8,node",
+    ),
     (
         rb"(?s).*\nTime variable +\w",
         "GCC's timing report: only clang's, LLVM's and MLIR's are read",
