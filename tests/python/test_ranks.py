@@ -100,6 +100,17 @@ def test_traces_are_found_in_subfolders_and_a_rank_s_cycles_are_joined(tmp_path)
     assert (summary.ranks[0].step.count, summary.warnings) == (4, ())
 
 
+def test_the_cycles_of_one_process_with_no_rank_have_no_straggler(tmp_path):
+    for first, length in ((1, 900), (11, 100)):
+        steps = [span(f"ProfilerStep#{n}", 1000 * n, length) for n in (first, first + 1)]
+        save(tmp_path / f"cycle{first}.json", steps)
+    summary = optix.load(tmp_path).summary()
+    assert [[step.number for step in rank.steps] for rank in summary.ranks] == [[1, 2, 11, 12]]
+    assert (summary.straggler, summary.warnings) == (None, ())
+    save(tmp_path / "other.json", [span("ProfilerStep#21", 0, 100, pid=200)])
+    assert len(optix.load(tmp_path).summary().ranks) == 2
+
+
 def test_two_runs_in_one_folder_are_pointed_out(tmp_path):
     for run in "ab":
         save_job(tmp_path / run, {0: training()})

@@ -39,6 +39,7 @@ class RankPart:
     rank: int | None
     source: str
     host: str
+    pid: int
     world_size: int
     elapsed_ns: int
     step: StepTimes | None
@@ -91,6 +92,7 @@ def rank_parts(
                 rank=rank,
                 source=data.source,
                 host=processes[0].host,
+                pid=processes[0].pid,
                 world_size=max(map(_world_size, processes)),
                 elapsed_ns=int(ends.max() - spans.start[host].min()) if len(host) else 0,
                 step=step_times(mine.duration),

@@ -62,6 +62,7 @@ class RankTable:
     def __init__(self) -> None:
         self._ranks: list[_Rank] = []
         self._numbered: dict[int, _Rank] = {}
+        self._unnumbered: dict[tuple[str, int], _Rank] = {}  # by host and pid
         self._repeated: set[int] = set()
         self._world_size = 0
         self._series: dict[Series, int] = {}
@@ -98,13 +99,20 @@ class RankTable:
 
     def _place(self, part: RankPart) -> _Rank:
         """The row for ``part``. A schedule that repeats writes several files for one rank."""
-        if part.rank is not None and (known := self._numbered.get(part.rank)):
+        process = part.host, part.pid
+        known = (
+            self._unnumbered.get(process) if part.rank is None else self._numbered.get(part.rank)
+        )
+        if known:
             seen = {row.number for row in known.steps}
             if seen and part.steps and seen.isdisjoint(row.number for row in part.steps):
                 return known
-            self._repeated.add(part.rank)
+            if part.rank is not None:
+                self._repeated.add(part.rank)
         self._ranks.append(_Rank(part.rank, part.source, part.host))
-        if part.rank is not None:
+        if part.rank is None:
+            self._unnumbered[process] = self._ranks[-1]
+        else:
             self._numbered[part.rank] = self._ranks[-1]
         return self._ranks[-1]
 

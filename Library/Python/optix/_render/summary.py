@@ -51,10 +51,8 @@ def _print_header(summary: Summary, console: Console) -> None:
     facts = []
     if summary.spans or summary.open or not (summary.compile or summary.samples.functions):
         facts.append(f"{plural(summary.spans, 'span')} in {format_duration(summary.elapsed_ns)}")
-    if summary.ranks:
-        facts.append(
-            plural(len(summary.ranks), "file" if summary.ranks[0].rank is None else "rank")
-        )
+    if summary.ranks and summary.ranks[0].rank is not None:
+        facts.append(plural(len(summary.ranks), "rank"))
     for count, what in (
         (summary.warmup, "in warm-up"),
         (summary.open, "open"),
