@@ -350,3 +350,18 @@ def test_a_cut_file_says_so_and_a_great_many_names_fit(show, tmp_path):
     assert "cut short" in page.locator("#warnings").inner_text()
     assert "15 of 20,000; --json lists 4,999 more rows" in section(page, "Names").inner_text()
     assert (tmp_path / "page.html").stat().st_size < 3e6
+
+
+def test_the_sums_in_a_clang_trace_are_not_taken_for_work(show, tmp_path):
+    spans = [("Frontend", 1, 60), ("Total Frontend", 2, 60), ("Total ExecuteCompiler", 3, 100)]
+    events = [{"ph": "X", "name": n, "pid": 1, "tid": t, "ts": 0, "dur": d} for n, t, d in spans]
+    page = show("report", save(tmp_path / "clang.json", events))
+    assert "Frontend has the most self time: 100% (60.0 µs)" in page.inner_text("body")
+
+
+def test_a_finding_says_which_of_several_reports_it_means(show, tmp_path, capsys):
+    table = "----Wall Time----  ----Name----\n{0} ( 10.0%)  CSE\n{1} (100.0%)  Total\n".format
+    (tmp_path / "log").write_text(table("0.1000", "1.0000") + table("0.2000", "2.0000"))
+    page = show("report", tmp_path / "log")
+    assert "CSE is the slowest pass of Timing report #2: 10% (200 ms)" in page.inner_text("body")
+    assert "Timing report #2: 2.00 s" in capsys.readouterr().out

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -50,6 +51,17 @@ def summarize_compilation(data: TraceData) -> tuple[CompileSummary, ...]:
         )
         for report in data.compile
     )
+
+
+def with_titles(reports: Sequence[CompileSummary]) -> list[tuple[str, CompileSummary]]:
+    """Each report with a title that tells it from the others."""
+    seen: Counter[str] = Counter()
+    named = []
+    for report in reports:
+        seen[report.title] += 1
+        title = report.title + (f" #{seen[report.title]}" if seen[report.title] > 1 else "")
+        named.append((title + ("" if report.finished else " (unfinished)"), report))
+    return named
 
 
 def _summarize_stage(data: TraceData, report: CompileReport, stage: Stage) -> StageSummary:

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
+from optix._analysis.compilation import with_titles
 from optix._analysis.names import NameRow
 from optix._analysis.spans import DEVICE_WORK, is_wrapper
 from optix._analysis.summary import Summary
@@ -15,7 +16,7 @@ from optix._model.data import Kind, Label
 class Highlight:
     """The largest part of some whole."""
 
-    of: str  # "host", "launch", "device", "samples", "compile" or "unexplained"
+    of: str  # "host", "launch", "device", "samples", "stage", "pass" or "unexplained"
     name: str
     amount: int
     whole: int
@@ -25,7 +26,7 @@ class Highlight:
 
 def highlights(summary: Summary) -> Iterator[Highlight]:
     host = [row for row in summary.names if _kind(row) < Kind.KERNEL]
-    host = [row for row in host if not is_wrapper(Label(row.name))]
+    host = [row for row in host if not is_wrapper(Label(row.name, row.category))]
     work = [row for row in summary.names if _kind(row) in DEVICE_WORK]
     if work:
         # Beside a GPU, the host's own time is mostly waiting.
@@ -39,13 +40,15 @@ def highlights(summary: Summary) -> Iterator[Highlight]:
     if samples.total and samples.functions:
         top = samples.functions[0]
         yield Highlight("samples", top.name, top.self, samples.total, samples.unit)
-    if reports := [r for r in summary.compile if r.total_ns > 0 and (r.stages or r.passes)]:
-        report = max(reports, key=lambda each: each.total_ns)
+    if reports := [
+        (t, r) for t, r in with_titles(summary.compile) if r.total_ns > 0 and (r.stages or r.passes)
+    ]:
+        title, report = max(reports, key=lambda each: each[1].total_ns)
         parts = [(stage.total_ns, stage.name) for stage in report.stages]
         amount, name = max(parts or [(row.wall_ns, row.name) for row in report.passes])
-        yield Highlight("compile", name, amount, report.total_ns, within=report.title)
         if report.unattributed_ns > max(amount, report.total_ns // 4):
-            yield Highlight("unexplained", report.title, report.unattributed_ns, report.total_ns)
+            yield Highlight("unexplained", title, report.unattributed_ns, report.total_ns)
+        yield Highlight("stage" if parts else "pass", name, amount, report.total_ns, within=title)
 
 
 def _kind(row: NameRow) -> Kind:

@@ -27,7 +27,12 @@ def on_device(label: Label) -> bool:
 
 
 def is_wrapper(label: Label) -> bool:
-    """Whether a profiler put this span around a step or the whole trace: it explains nothing."""
+    """Whether a profiler made this span up, around a step or the trace or as a sum of others.
+
+    Such a span explains nothing. The sums are those that clang and LLVM add to a time trace.
+    """
+    if not label.category and label.name.startswith("Total "):
+        return True
     return bool(STEP_NAME.fullmatch(label.name) or _WHOLE_TRACE_NAME.fullmatch(label.name))
 
 

@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 from rich.console import Console
 
-from optix._analysis.compilation import CompileSummary, StageSummary
+from optix._analysis.compilation import CompileSummary, StageSummary, with_titles
 from optix._model.profiles import Pass
 from optix._render.samples import hottest, percent, print_functions, print_native_calls
 from optix._render.terminal import plural, print_heading, print_item, print_table
@@ -21,11 +22,12 @@ _NOTABLE = 0.1  # the share of a kernel's time from which a stage is opened up
 
 
 def print_compilation(result: Sequence[CompileSummary], console: Console) -> None:
+    result = [replace(report, title=title) for title, report in with_titles(result)]
     kernels = sorted((report for report in result if report.stages), key=_slowness)
     if len(kernels) > 1:
         print_heading(console, f"Compiled {plural(len(kernels), 'kernel')}")
         shown = kernels[:_REPORTS]
-        print_table(console, "kernel", [_title(kernel) for kernel in shown], _times(shown))
+        print_table(console, "kernel", [kernel.title for kernel in shown], _times(shown))
         _print_hidden(len(kernels) - len(shown), console)
     for kernel in kernels[:_OPENED_KERNELS]:
         _print_kernel(kernel, console)
@@ -33,7 +35,7 @@ def print_compilation(result: Sequence[CompileSummary], console: Console) -> Non
     tables = [report for report in result if not report.stages]
     slowest = sorted(range(len(tables)), key=lambda index: _slowness(tables[index]))[:_REPORTS]
     for table in (tables[index] for index in sorted(slowest)):
-        print_heading(console, f"{_title(table)}: {_timing(table)}")
+        print_heading(console, f"{table.title}: {_timing(table)}")
         _print_passes(table.passes, _PASSES, table.total_ns, console)
     _print_hidden(len(tables) - len(slowest), console)
     if tables and len(result) > 1:
@@ -41,7 +43,7 @@ def print_compilation(result: Sequence[CompileSummary], console: Console) -> Non
 
 
 def _print_kernel(kernel: CompileSummary, console: Console) -> None:
-    print_heading(console, f"Kernel {_title(kernel)}: {_timing(kernel)}")
+    print_heading(console, f"Kernel {kernel.title}: {_timing(kernel)}")
     stages = kernel.stages
     print_table(
         console,
@@ -100,10 +102,6 @@ def _times(parts: Sequence[CompileSummary | StageSummary]) -> dict[str, list[str
 
 def _slowness(report: CompileSummary) -> int:
     return -report.total_ns
-
-
-def _title(report: CompileSummary) -> str:
-    return report.title + ("" if report.finished else " (unfinished)")
 
 
 def _timing(part: CompileSummary | StageSummary) -> str:

@@ -21,7 +21,7 @@ _LONGEST_TEXT = 4_000
 _MOST_ROWS = 20_000
 _TABLE_CHARACTERS = 2_000_000
 _SHORTENED_ROWS = 300  # keeping names apart takes time that grows with the square of their number
-_TABLE_NAME_WIDTH = 64
+_WIDE_NAME_WIDTH = 64
 _AXIS_NAME_WIDTH = 36
 
 
@@ -55,7 +55,7 @@ def choice(options: Iterable[tuple[str, Sequence[Block]]]) -> list[Block]:
     if len(filled) < 2:
         return [titled(label, *blocks) for label, blocks in filled]
     labels, groups = zip(*filled, strict=True)
-    shortened = short(labels, _TABLE_NAME_WIDTH)
+    shortened = short(labels, _WIDE_NAME_WIDTH)
     return [{"type": "choice", "labels": [*shortened, *labels[len(shortened) :]], "groups": groups}]
 
 
@@ -65,6 +65,7 @@ class Column(Generic[Row]):
     value: Callable[[Row], object]
     format: str = "ns"  # or "name", "text" or "verdict"; "unit" takes each row's own
     bar: bool = False
+    width: int = 56  # of a name: any more, and the browser would cut its end off
 
 
 def table(
@@ -88,7 +89,7 @@ def table(
         ]
         entry: Block = {"title": column.title, "format": column.format, "bar": column.bar}
         if column.format == "name":
-            entry["short"] = short(values, _TABLE_NAME_WIDTH)
+            entry["short"] = short(values, column.width)
         if column.format == "name" or any(value not in (None, "") for value in values):
             described.append({**entry, "values": values})
     hidden = len(rows) - len(shown)
@@ -137,7 +138,7 @@ def ratios(rows: Sequence[Ratio], axis: str) -> Block:
     return {
         "type": "ratios",
         "names": names,
-        "short": short(names, _TABLE_NAME_WIDTH),
+        "short": short(names, _WIDE_NAME_WIDTH),
         "rows": [(row.verdict, row.value, *(row.interval or (row.value,) * 2)) for row in rows],
         "axis": axis,
     }

@@ -57,6 +57,7 @@ def _device(device: DeviceSummary, origin_ns: int) -> list[Block]:
                 "the host was in",
                 lambda gap: "(next work already queued)" if gap.queued else gap.host or "(no span)",
                 "name",
+                width=38,
             ),
             Column("at", lambda gap: gap.start_ns - origin_ns, "moment"),
             Column("idle", lambda gap: gap.duration_ns, bar=True),

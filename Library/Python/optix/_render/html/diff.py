@@ -98,7 +98,7 @@ def _names(diff: Diff, places: Mapping[str, int]) -> list[Block]:
 
     rows = table(
         diff.changes,
-        Column("name", name, "name"),
+        Column("name", name, "name", width=46),
         Column("verdict", lambda change: change.verdict, "verdict"),
         Column("before", lambda change: change.before and change.before.value, "unit"),
         Column("after", lambda change: change.after and change.after.value, "unit"),

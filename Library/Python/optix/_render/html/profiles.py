@@ -2,11 +2,10 @@
 
 from __future__ import annotations
 
-from collections import Counter
 from collections.abc import Sequence
 from pathlib import PurePath
 
-from optix._analysis.compilation import CompileSummary, StageSummary
+from optix._analysis.compilation import CompileSummary, StageSummary, with_titles
 from optix._analysis.samples import FunctionShare, SampleSummary
 from optix._render.html.blocks import Block, Column, bars, choice, note, table, titled
 from optix._render.terminal import plural
@@ -53,13 +52,7 @@ def _functions(rows: Sequence[FunctionShare], total: int, unit: str) -> Block:
 
 
 def compile_blocks(reports: Sequence[CompileSummary]) -> list[Block]:
-    seen: Counter[str] = Counter()
-    named = []
-    for report in reports:
-        seen[report.title] += 1
-        title = report.title + (f" #{seen[report.title]}" if seen[report.title] > 1 else "")
-        named.append((title + ("" if report.finished else " (unfinished)"), report))
-    named.sort(key=lambda item: -item[1].total_ns)
+    named = sorted(with_titles(reports), key=lambda item: -item[1].total_ns)
     blocks = []
     if len(named) > 1:
         titles, slowest = zip(*named[:_BARS], strict=True)

@@ -87,8 +87,10 @@ def _sentence(largest: Highlight, name: str) -> str:
         "launch": f"`{name}` launches the most GPU work: {share} of it.",
         "unexplained": f"No pass explains {share} of `{name}`.",
         "samples": f"`{name}` is the hottest function: {share} of the profile.",
-        "compile": f"`{name}` is the slowest part of `{largest.within}`: {share} of its time.",
-    }[largest.of]
+    }.get(
+        largest.of,
+        f"`{name}` is the slowest {largest.of} of `{largest.within}`: {share} of its time.",
+    )
 
 
 def _gaps(summary: Summary) -> Iterator[str]:
