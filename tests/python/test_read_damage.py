@@ -254,3 +254,24 @@ def test_the_zeros_that_a_crash_leaves_cost_no_whole_event(tmp_path):
     trace = load(tmp_path, text[: extents(text)[5][0] + 9] + bytes(70 << 20))
     assert rows(trace, *COLUMNS) == expected(EVENTS[:5])
     assert trace.summary().truncated
+
+
+def test_damaged_arguments_in_a_killed_capture_leave_an_export_valid(python, tmp_path):
+    python(
+        """
+        import os, optix
+        with optix.profile("run.optix", backend="none"):
+            for name, shape in (("whole", [1, 2]), ("hit", [123, 456]), ("later", [3])):
+                with optix.span(name, shape=shape):
+                    pass
+            os._exit(0)
+        """
+    )
+    path = tmp_path / "run.optix"
+    path.write_bytes(path.read_bytes().replace(b"[123,", b'[1"3,'))
+    trace = optix.load(path)
+    trace.export(tmp_path / "out.json")
+    events = json.loads((tmp_path / "out.json").read_text())["traceEvents"]
+    shapes = {event["name"]: event["args"].get("shape") for event in events if event["ph"] == "X"}
+    assert [shapes[name] for name in ("whole", "hit", "later")] == [[1, 2], None, [3]]
+    assert "events whose arguments are damaged, and left out: 1" in trace.summary().warnings

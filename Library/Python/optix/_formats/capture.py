@@ -47,6 +47,14 @@ def read(source: Source) -> TraceData:
             decoded = capture.decode(capture.run_files(os.fsencode(path)))
         except RuntimeError as error:
             raise OptixError(named(str(error))) from error
+    arguments = Arguments(**decoded["arguments"])
+    warnings = [named(warning) for warning in decoded["warnings"]]
+    if source.arguments and len(arguments) > 1:
+        from optix._formats.capture_arguments import without_damaged
+
+        arguments, damaged = without_damaged(arguments)
+        if damaged:
+            warnings.append(f"events whose arguments are damaged, and left out: {damaged:,}")
     data = TraceData(
         source=str(source.path),
         processes=[
@@ -58,7 +66,7 @@ def read(source: Source) -> TraceData:
             for process, tid, name, device in decoded["tracks"]
         ],
         labels=[Label(name, category, Kind(kind)) for name, category, kind in decoded["labels"]],
-        arguments=Arguments(**decoded["arguments"]),
+        arguments=arguments,
         spans=Spans.of(**decoded["spans"]),
         marks=Marks.of(**decoded["marks"]),
         counters=Counters.of(**decoded["counters"]),
@@ -66,6 +74,6 @@ def read(source: Source) -> TraceData:
         stalls=Stalls.of(**decoded["stalls"]),
         lost=decoded["lost"],
         truncated=decoded["truncated"],
-        warnings=[named(warning) for warning in decoded["warnings"]],
+        warnings=warnings,
     )
     return capture_notes.apply(data, [process[-1] for process in decoded["processes"]])
