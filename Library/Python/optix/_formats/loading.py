@@ -41,7 +41,7 @@ _NEAR_MISSES = (
     ),
     (
         rb"(?s)\s*<(\?xml.{0,300}<)?svg",
-        "a picture: for a flame graph, give the collapsed stacks, as from py-spy record --format raw",
+        "a picture: give the collapsed stacks behind it, as from py-spy record --format raw",
     ),
     (
         rb'\s*\{\s*"nodes".{0,40}"callFrame"',
