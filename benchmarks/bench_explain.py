@@ -13,6 +13,7 @@ import time
 import tracemalloc
 from collections import Counter
 from collections.abc import Callable
+from contextlib import nullcontext
 from pathlib import Path
 
 from harness import interleaved, measure, optix_command, row
@@ -38,21 +39,19 @@ def planted_spikes(folder: Path, each: int) -> None:
     allowed = os.sched_getaffinity(0)
     os.sched_setaffinity(0, {max(allowed)})
     neighbours = spikes.Neighbours(6)
-    heap = [[key] for key in range(500_000)]
+    heap = [[key] for key in range(1_000_000)]
     plant: dict[str | None, Callable[[], object]] = {
-        "preempted": neighbours.wake,
-        "blocked": lambda: time.sleep(0.02),
-        "page_faults": lambda: touch_pages(20_000),
+        "blocked": lambda: time.sleep(0.06),
+        "page_faults": lambda: touch_pages(60_000),
         "gc": gc.collect,
     }
     with optix.profile(folder / "spikes.optix", backend="none") as session:
         for cause in plan:
             batch = 64 if cause == "compute" else 8
-            with optix.span("request", batch=batch):
+            load = neighbours.busy() if cause == "preempted" else nullcontext()
+            with load, optix.span("request", batch=batch):
                 plant.get(cause, int)()
                 spikes.score(batch)
-            if cause == "preempted":
-                neighbours.wait()
     neighbours.close()
     os.sched_setaffinity(0, allowed)
     del heap

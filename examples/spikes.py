@@ -8,17 +8,24 @@ import gc
 import os
 import subprocess
 import sys
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
 
 import optix
 
-# Another program, which for each line that it is sent keeps a CPU busy for a moment.
+# Another program, which keeps a CPU busy from one byte that it is sent until the next.
 NEIGHBOUR = """
-import sys, time
-for line in sys.stdin:
-    end = time.monotonic() + 0.04
-    while time.monotonic() < end:
-        pass
-    print(flush=True)
+import os, threading
+def spin():
+    while True:
+        busy.wait()
+busy = threading.Event()
+threading.Thread(target=spin, daemon=True).start()
+while os.read(0, 1):
+    busy.set()
+    os.read(0, 1)
+    busy.clear()
+    os.write(1, b".")
 """
 
 
@@ -29,18 +36,22 @@ class Neighbours:
             subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, bufsize=0)
             for _ in range(count)
         ]
-        self.wake()
-        self.wait()
+        with self.busy():
+            pass  # until they have started
 
-    def wake(self) -> None:
-        for program in self.programs:
-            assert program.stdin
-            program.stdin.write(b"\n")
-
-    def wait(self) -> None:
+    @contextmanager
+    def busy(self) -> Iterator[None]:
+        self._tell()
+        yield
+        self._tell()
         for program in self.programs:
             assert program.stdout
-            program.stdout.readline()
+            program.stdout.read(1)
+
+    def _tell(self) -> None:
+        for program in self.programs:
+            assert program.stdin
+            program.stdin.write(b".")
 
     def close(self) -> None:
         for program in self.programs:
@@ -54,7 +65,8 @@ def parse() -> int:
 
 @optix.span
 def score(batch: int) -> int:
-    return sum(sum(range(25_000)) for _ in range(batch))
+    # A typical request outlasts a time slice. A shorter one may slip past busy neighbours.
+    return sum(sum(range(80_000)) for _ in range(batch))
 
 
 def main() -> None:
@@ -62,20 +74,17 @@ def main() -> None:
         os.sched_setaffinity(0, {max(os.sched_getaffinity(0))})
     neighbours = Neighbours(6)
     with optix.span("fill_cache"):
-        cache = [[key] for key in range(500_000)]
-    for number in range(200):
-        batch = 64 if number in (40, 120) else 8
-        with optix.span("request", batch=batch):
-            if number in (60, 140):
-                neighbours.wake()
+        cache = [[key] for key in range(1_000_000)]
+    for number in range(100):
+        batch = 64 if number in (20, 60) else 8
+        load = neighbours.busy() if number in (30, 70) else nullcontext()
+        with load, optix.span("request", batch=batch):
             parse()
             score(batch)
-            if number in (80, 160):
+            if number in (40, 80):
                 gc.collect()  # as Python does by itself, now and then
-        if number in (60, 140):
-            neighbours.wait()
     neighbours.close()
-    print(f"served 200 requests from a cache of {len(cache):,}")
+    print(f"served 100 requests from a cache of {len(cache):,}")
 
 
 if __name__ == "__main__":

@@ -48,7 +48,7 @@ def test_a_crash_is_summarised_and_passed_on(cli, script):
     assert "finished" in result.stderr and "not closed" in result.stderr
 
 
-@pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGINT])
+@pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGINT, signal.SIGALRM])
 def test_a_signal_sent_to_optix_reaches_the_program(script, tmp_path, number):
     program = script(f"""
         import signal, sys, time, optix
@@ -111,6 +111,19 @@ def test_an_unwritable_path_still_runs_the_program(cli, script):
 def test_a_program_with_no_probes_is_told_so(cli):
     assert "nothing was recorded" in cli("run", "--", "true").stderr
     assert "--sample" in cli("run", "-m", "this").stderr
+
+
+def test_options_that_came_to_nothing_are_pointed_out(cli, script):
+    program = script("import optix; optix.span('load')(abs)(0)")
+    assert "calls of optix.step()" in cli("run", "--schedule", "2,1,1", program).stderr
+    summary = cli("run", "--alert", "load=1min", "--alert", "laod=1min", program).stderr
+    assert "No span was named 'laod'" in summary and "'load'" not in summary
+
+
+def test_a_program_that_cannot_start_is_one_line_with_the_fix(cli, script):
+    script("echo ran", "bare").chmod(0o755)
+    result = cli("run", "--", "./bare", status=2)
+    assert "#!" in result.stderr and result.stderr.count("\n") == 1
 
 
 @pytest.mark.parametrize(

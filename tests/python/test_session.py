@@ -3,6 +3,7 @@ import signal
 import subprocess
 import sys
 
+import numpy as np
 import pytest
 from recordings import calls, slices
 
@@ -49,6 +50,10 @@ def test_misuse_is_an_error_that_leaves_the_recording_alone(tmp_path):
         ({"alert": "step"}, "NAME=DURATION"),
         ({"include": "x"}, "functions"),
         ({"on_trace": 3}, "on_trace"),
+        ({"backend": 5}, "no back end '5'"),
+        ({"activities": "\udcff"}, "no activity"),
+        ({"alert": 5}, "alert must be text"),
+        ({"alert": "step=1ms", "alert_save": __file__}, "name a folder"),
     ],
 )
 def test_a_bad_option_is_refused_before_the_earlier_capture_goes(tmp_path, keywords, message):
@@ -56,6 +61,16 @@ def test_a_bad_option_is_refused_before_the_earlier_capture_goes(tmp_path, keywo
     with pytest.raises(optix.OptixError, match=message):
         optix.profile(path, **keywords).start()
     assert calls(path) == {"earlier": 1}
+
+
+def test_options_may_be_numpy_values(tmp_path):
+    options = {"memory": np.True_, "warmup": np.int64(1), "max_size": 2e6}
+    with optix.profile(tmp_path / "run.optix", **options) as session:
+        for _ in range(3):
+            with optix.span("x"):
+                pass
+            optix.step()
+    assert calls(session.trace) == {"x": 2}
 
 
 def test_the_handler_gets_the_finished_trace():

@@ -12,6 +12,7 @@
 #include <csignal>
 #include <cstdlib>
 #include <cstring>
+#include <future>
 #include <string>
 #include <thread>
 
@@ -152,7 +153,11 @@ void take_requests(const xsigma_listener& listener) {
     }
 
     const struct sigaction before = signal_action();
-    loader.addHandler(ConfigLoader::ActivityProfiler, new handler(listener));
+    // libkineto's thread takes its maker's name, by which Core tells ours from the program's.
+    std::async(std::launch::async, [&] {
+        libkineto::setThreadName("optix-config");
+        loader.addHandler(ConfigLoader::ActivityProfiler, new handler(listener));
+    }).get();
     if (base.sigUsr2Enabled()) await_libkinetos_handler(before);
     // With no ENABLE_SIGUSR2, libkineto would leave the signal to kill a program that opted in.
     if (base.sigUsr2Enabled() || !has_handler(before)) forward_signal(before);

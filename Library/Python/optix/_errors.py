@@ -16,6 +16,7 @@ def warn(message: str) -> None:
     import sys
 
     try:
-        print(f"optix: warning: {message}", file=sys.stderr)
+        if sys.stderr is not None:  # print() would take the program's stdout instead
+            print(f"optix: warning: {message}", file=sys.stderr)
     except (OSError, ValueError):
         return

@@ -200,6 +200,9 @@ std::string unusable(const chosen_backend& backend) {
     return "the " + backend.name + " back end cannot be used: " + backend.problem;
 }
 
+// Its fork handler must not be added under the session's lock, which a fork waits for.
+[[maybe_unused]] const std::recursive_mutex& loaded_early = module_mutex();
+
 }  // namespace
 
 std::recursive_mutex& module_mutex() {

@@ -14,6 +14,7 @@
 #include "backend/backend.h"
 #include "backend/module_trace.h"
 #include "backend/modules.h"
+#include "os/threads.h"
 #include "platform/paths.h"
 #include "platform/platform.h"
 #include "reader/chrome_writer.h"
@@ -30,6 +31,7 @@ using lock_type = std::unique_lock<std::mutex>;
 
 constexpr std::int64_t no_step = std::numeric_limits<std::int64_t>::max();
 constexpr std::chrono::seconds exit_patience{30};
+constexpr std::chrono::seconds idle_check{1};
 
 // A moment in a request: a number of finished steps, or else a time.
 struct milestone {
@@ -259,8 +261,9 @@ void server::run(const request& asked, lock_type& lock) {
 void server::serve() noexcept {
     platform::name_this_thread("optix-listener");
     for (lock_type lock(mutex_);;) {
-        changed_.wait(lock, [&] { return request_.has_value(); });
         try {
+            while (!changed_.wait_for(lock, idle_check, [&] { return request_.has_value(); }))
+                os::exit_if_only_ours_remain();
             run(*request_, lock);
         } catch (const std::exception& error) {
             warn(error.what());
@@ -296,6 +299,10 @@ void server::session_stopping() {
     interrupted_ = true;
     changed_.notify_all();
 }
+
+// Not on first use, which is under the session's lock: before glibc 2.36, adding a fork handler
+// waits for a fork in progress, which waits for that lock.
+[[maybe_unused]] const server& loaded = server::get();
 
 }  // namespace
 

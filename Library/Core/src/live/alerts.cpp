@@ -93,13 +93,20 @@ struct state {
     std::optional<outputs> out;
 
     static state& get() {
-        static state* const instance = [] {
-            platform::at_fork(nullptr, nullptr, [] { new (&get()) state; });
-            return new state;
-        }();
+        static state* const instance = made = new state;
         return *instance;
     }
+
+    static inline std::atomic<state*> made{nullptr};
 };
+
+// A fork handler must not be added under the session's lock, which a fork waits for.
+[[maybe_unused]] const bool loaded = [] {
+    platform::at_fork(nullptr, nullptr, [] {
+        if (state* const inherited = state::made) new (inherited) state;
+    });
+    return true;
+}();
 
 // A chunk's times make sense only from its start, so it is walked from there, and the records that
 // were seen before are passed over.

@@ -43,6 +43,11 @@ std::set<std::int64_t> list_threads();
 std::unique_ptr<thread_events> watch_thread(std::int64_t tid, thread_source best, bool has_events,
                                             std::int64_t offset_ns);
 
+// A process ends with its last thread, as after pthread_exit() in main() or a fork on another
+// thread. Ours would keep it alive, and deaf to signals, so each lasting one calls this now and
+// then.
+void exit_if_only_ours_remain();
+
 void forget_threads_after_fork() noexcept;
 
 }  // namespace xsigma::detail::os

@@ -15,6 +15,8 @@ std::unique_ptr<thread_events> watch_thread(std::int64_t, thread_source, bool, s
     return nullptr;
 }
 
+void exit_if_only_ours_remain() {}
+
 void forget_threads_after_fork() noexcept {}
 
 }  // namespace xsigma::detail::os

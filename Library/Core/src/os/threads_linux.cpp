@@ -9,10 +9,13 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include <algorithm>
+#include <atomic>
 #include <cerrno>
 #include <charconv>
 #include <cstdlib>
 #include <system_error>
+#include <thread>
 #include <vector>
 
 #include "os/linux.h"
@@ -60,10 +63,26 @@ std::string why_not_perf() {
     return "perf_event_open was refused (" + std::generic_category().message(errno) + ")";
 }
 
+// An alert's callback is the program's code, and the threads that it starts inherit its name.
 bool is_ours(std::int64_t tid) {
     if (tid == ::getpid()) return false;
     const std::string name = thread_file(tid, "comm");
-    return name.rfind("optix-", 0) == 0 || name.rfind("Kineto ", 0) == 0;
+    return (name.rfind("optix-", 0) == 0 && name != "optix-callback\n") ||
+           name.rfind("Kineto ", 0) == 0;
+}
+
+bool only_ours_remain() {
+    // The link goes with the main thread. Reading it takes none of the program's descriptors.
+    char ignored = 0;
+    if (::readlink("/proc/self/exe", &ignored, 1) >= 0) return false;
+    const std::string main = thread_file(::getpid(), "status");
+    if (main.find("State:\tZ") == std::string::npos) return false;
+    // A listing may miss a thread while others end. The count between two looks at each does not.
+    const std::set<std::int64_t> threads = list_threads();
+    return number_after(thread_file(::getpid(), "status"), "Threads:") ==
+               static_cast<std::int64_t>(threads.size()) &&
+           std::all_of(threads.begin(), threads.end(),
+                       [](std::int64_t tid) { return tid == ::getpid() || is_ours(tid); });
 }
 
 }  // namespace
@@ -120,6 +139,13 @@ std::unique_ptr<thread_events> watch_thread(std::int64_t tid, thread_source best
         if (auto events = watch_with_perf(tid, quiet_ring_bytes, offset_ns)) return events;
     }
     return watch_by_polling(tid, offset_ns);
+}
+
+void exit_if_only_ours_remain() {
+    static std::atomic<pid_t> exiting{0};
+    if (!only_ours_remain() || exiting.exchange(::getpid()) == ::getpid()) return;
+    // On a thread of its own, because the exit handlers wait for the caller's.
+    std::thread([] { std::exit(0); }).detach();
 }
 
 void forget_threads_after_fork() noexcept { perf_ring::forget_all(); }

@@ -91,8 +91,9 @@ public:
     // The range must have been written, so that using it needs no new disk space.
     mapping map(std::uint64_t offset, std::size_t count) noexcept;
 
-    // An advisory lock that says "being recorded", and ends with the process.
-    void lock() noexcept;
+    // An advisory lock that says "being recorded", and ends with the process. False only if another
+    // holds it.
+    bool lock() noexcept;
     void unlock() noexcept;
     bool locked_by_another() const noexcept;
 

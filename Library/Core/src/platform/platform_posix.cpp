@@ -245,7 +245,9 @@ mapping file::map(std::uint64_t offset, std::size_t count) noexcept {
     return {base, skip + count, skip};
 }
 
-void file::lock() noexcept { ::flock(descriptor_of(handle_), LOCK_EX | LOCK_NB); }
+bool file::lock() noexcept {
+    return ::flock(descriptor_of(handle_), LOCK_EX | LOCK_NB) == 0 || errno != EWOULDBLOCK;
+}
 
 void file::unlock() noexcept {
     if (still_ours()) ::flock(descriptor_of(handle_), LOCK_UN);

@@ -254,10 +254,11 @@ mapping file::map(std::uint64_t offset, std::size_t count) noexcept {
     return {base, skip + count, skip};
 }
 
-void file::lock() noexcept {
+bool file::lock() noexcept {
     OVERLAPPED where = position(lock_offset);
-    ::LockFileEx(handle_of(handle_), LOCKFILE_EXCLUSIVE_LOCK | LOCKFILE_FAIL_IMMEDIATELY, 0, 1, 0,
-                 &where);
+    return ::LockFileEx(handle_of(handle_), LOCKFILE_EXCLUSIVE_LOCK | LOCKFILE_FAIL_IMMEDIATELY, 0,
+                        1, 0, &where) != 0 ||
+           ::GetLastError() != ERROR_LOCK_VIOLATION;
 }
 
 void file::unlock() noexcept {

@@ -1,7 +1,9 @@
 #include "session/run_path.h"
 
+#include <algorithm>
 #include <chrono>
 #include <cstdlib>
+#include <thread>
 
 #include "format/run_files.h"
 #include "platform/paths.h"
@@ -55,32 +57,51 @@ std::string launcher_rank() {
     return {};
 }
 
-session_result prepare_run(const std::string& path) {
+std::string resolve_path(const std::string& path) {
     std::error_code error;
-    fs::path full = fs::absolute(to_path(filled_in(path)), error);
-    if (const fs::path resolved = fs::weakly_canonical(full, error); !error) full = resolved;
-    session_result result{outcome::done, {}, to_text(full), new_run_id()};
+    const fs::path full = fs::absolute(to_path(filled_in(path)), error);
+    const fs::path resolved = fs::weakly_canonical(full, error);
+    return to_text(error ? full : resolved);
+}
 
+std::string step_aside(const std::string& busy) {
+    fs::path path = to_path(busy);
+    // The capture NAME.json.optix becomes NAME.json, which must keep its ending.
+    std::string name = to_text(path.filename());
+    const std::size_t ending = std::min({name.rfind(".json."), name.rfind('.'), name.size()});
+    name.insert(ending, "-" + std::to_string(platform::process_id()));
+    std::string own = to_text(path.replace_filename(to_path(name)));
+    warn("another process is recording to " + busy + ", so this one uses " + own +
+         "; put {rank} or {pid} in the path to give each its own");
+    return own;
+}
+
+void wait_for_turn(const std::string& path, platform::file& turn) {
+    const fs::path folder = to_path(resolve_path(path)).parent_path();
+    std::error_code ignored;
+    if (to_path(path).has_filename()) fs::create_directories(folder, ignored);
+    if (turn.open(to_text(folder), platform::file::mode::read)) return;
+    // Not for long: the program may lock the folder for reasons of its own.
+    for (int attempt = 0; attempt < 500 && !turn.lock(); ++attempt)
+        std::this_thread::sleep_for(std::chrono::milliseconds(1));
+}
+
+session_result prepare_run(const std::string& path) {
+    session_result result{outcome::done, {}, resolve_path(path), new_run_id()};
+    const fs::path full = to_path(result.path);
+
+    std::error_code error;
     const fs::file_status found = fs::status(full, error);
+    const bool folder = fs::is_directory(found) || (!path.empty() && !to_path(path).has_filename());
     // An empty file is what a caller's temporary-file function leaves.
     const bool empty = fs::is_regular_file(found) && fs::file_size(full, error) == 0;
-    if (path.empty() || (fs::exists(found) && !empty && !read_header(result.path))) {
+    if (path.empty() || folder || (fs::exists(found) && !empty && !read_header(result.path))) {
         result.what = outcome::refused;
-        result.message = "'" + path + "' is " +
-                         (fs::is_directory(found) ? "a folder" : "not a capture") +
+        result.message = "'" + path + "' is " + (folder ? "a folder" : "not a capture") +
                          ", so it is left as it is; record to another path, such as run.optix";
         return result;
     }
-    if (being_recorded(result.path)) {
-        const std::string busy = result.path;
-        const fs::path ending = full.extension();
-        full.replace_extension();
-        full += "-" + std::to_string(platform::process_id());
-        result = prepare_run(to_text(full += ending));
-        warn("another process is recording to " + busy + ", so this one uses " + result.path +
-             "; put {rank} or {pid} in the path to give each its own");
-        return result;
-    }
+    if (being_recorded(result.path)) return prepare_run(step_aside(result.path));
 
     error.clear();
     if (!fs::exists(found)) fs::create_directories(full.parent_path(), error);

@@ -3,9 +3,15 @@
 
 #include <string>
 
+#include "platform/platform.h"
+
 namespace xsigma::detail {
 
 // The rank that a launcher gave this process, or nothing.
 std::string launcher_rank();
+
+// Locks the folder of `path` in `turn`. Ranks that start together would otherwise each find the
+// path free, or remove the capture that another has just made.
+void wait_for_turn(const std::string& path, platform::file& turn);
 
 }  // namespace xsigma::detail

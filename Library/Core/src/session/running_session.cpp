@@ -8,6 +8,7 @@
 #include "live/alerts.h"
 #include "os/memory.h"
 #include "os/os_events.h"
+#include "os/threads.h"
 #include "recorder/recorder.h"
 #include "recorder/thread_log.h"
 #include "session/run_path.h"
@@ -61,8 +62,10 @@ std::error_code running_session::create_file() {
     return error;
 }
 
-std::error_code running_session::start() {
-    if (const auto error = create_file()) return error;
+std::error_code running_session::start(platform::file& turn) {
+    const std::error_code error = create_file();
+    turn.unlock();
+    if (error) return error;
     capture_file& file = capture_->file;
     file.write_note("host", platform::host_name());
     file.write_note("program", platform::program_name());
@@ -106,10 +109,11 @@ void running_session::serve() noexcept {
         guarded([&] { busy = capture_->maintain(); });
         if (sources_ready_) {
             for (const auto& each : sources_) guarded([&] { each->tick(); });
-            if (joins_ && platform::monotonic_ns() > next_follow_ns) {
+            if (platform::monotonic_ns() > next_follow_ns) {
                 next_follow_ns = platform::monotonic_ns() + follow_interval_ns;
+                guarded(os::exit_if_only_ours_remain);
                 bool over = false;
-                guarded([&] { over = is_over(plan_); });
+                guarded([&] { over = joins_ && is_over(plan_); });
                 if (over) return finish();
             }
         }

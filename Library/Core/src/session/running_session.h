@@ -24,8 +24,9 @@ class running_session {
 public:
     // The process that starts a run takes its path. One that joins takes it only if it is free.
     running_session(run_plan plan, bool joins);
-    // Null `error` means recording. Otherwise the session is of no use.
-    std::error_code start();
+    // Null `error` means recording. Otherwise the session is of no use. `turn` is unlocked as soon
+    // as the capture exists.
+    std::error_code start(platform::file& turn);
     void stop();
 
     void step(std::uint64_t finished);

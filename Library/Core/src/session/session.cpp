@@ -8,6 +8,7 @@
 #include "backend/backend.h"
 #include "itt_out.h"
 #include "recorder/event.h"
+#include "session/run_path.h"
 #include "session/running_session.h"
 
 namespace xsigma {
@@ -60,13 +61,13 @@ void stop_at_exit() noexcept {
     stop_running(all);
 }
 
-std::string launch(state& all, run_plan plan, bool joins) {
+std::string launch(state& all, run_plan plan, bool joins, platform::file& turn) {
     const auto session = std::make_shared<running_session>(std::move(plan), joins);
     steps_finished = 0;
     all.starting = true;
     std::error_code error;
     try {
-        error = session->start();
+        error = session->start(turn);
     } catch (const std::bad_alloc&) {
         session->stop();
         error = std::make_error_code(std::errc::not_enough_memory);
@@ -90,7 +91,8 @@ void join_inherited() noexcept {
     if (all.running || all.starting) return;
     try {
         if (all.inherited && !running_session::is_over(*all.inherited)) {
-            const std::string failure = launch(all, *all.inherited, true);
+            platform::file no_turn;
+            const std::string failure = launch(all, *all.inherited, true, no_turn);
             if (failure.empty()) return;
             warn(failure);
         }
@@ -159,13 +161,15 @@ session_result start_session(const std::string& path, const settings& options) {
         note("warning", "the program made a recording of its own, " + path +
                             ", which holds the events of that time");
     }
+    platform::file turn;
+    wait_for_turn(path, turn);
     session_result result = prepare_run(path);
     if (result.what != outcome::done) return result;
 
     stop_running(all);
     run_plan plan{result.path, result.run, options};
     plan.options["follow"] = "1";
-    result.message = launch(all, std::move(plan), false);
+    result.message = launch(all, std::move(plan), false, turn);
     if (!result.message.empty()) {
         result.what = outcome::unwritable;
         await_first_event(all);

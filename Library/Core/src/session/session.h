@@ -23,8 +23,13 @@ struct session_result {
     std::uint64_t run = 0;  // identifies the recording to stop_session() and to children
 };
 
-// Makes way for a new run at `path` by removing the files of an earlier one. "{rank}", "{pid}" and
-// "{host}" in the path are filled in.
+// `path` made absolute, with "{rank}", "{pid}" and "{host}" filled in.
+XSIGMA_API std::string resolve_path(const std::string& path);
+
+// The path that this process takes, with a warning, because another is recording to `busy`.
+XSIGMA_API std::string step_aside(const std::string& busy);
+
+// Makes way for a new run at `path`, once resolved, by removing the files of an earlier one.
 XSIGMA_API session_result prepare_run(const std::string& path);
 
 // Whether a recording could be made with these settings.

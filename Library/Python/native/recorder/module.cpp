@@ -34,6 +34,10 @@ nb::tuple session_call(const nb::bytes& path, Work work) {
 
 NB_MODULE(recorder, m) {
     const auto without_gil = nb::call_guard<nb::gil_scoped_release>();
+    m.def("resolve",
+          [](const nb::bytes& path) { return as_bytes(resolve_path(std::string(view(path)))); });
+    m.def("step_aside",
+          [](const nb::bytes& path) { return as_bytes(step_aside(std::string(view(path)))); });
     m.def("prepare", [](const nb::bytes& path) { return session_call(path, prepare_run); });
     m.def("start", [](const nb::bytes& path, const text_map& options) {
         return session_call(path, [&](const std::string& text) {

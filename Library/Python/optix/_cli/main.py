@@ -70,7 +70,8 @@ def main(argv: Sequence[str] | None = None) -> int:
     try:
         args = build_parser(argv[:1]).parse_args(argv)
         status: int = args.run(args)
-        sys.stdout.flush()
+        if sys.stdout:  # None if it was closed
+            sys.stdout.flush()
     except OptixError as error:
         return _fail(str(error))
     except BrokenPipeError:

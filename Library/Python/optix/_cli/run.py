@@ -8,11 +8,18 @@ import os
 import shutil
 import signal
 import sys
+from collections.abc import Iterator
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from optix._errors import OptixError, warn
+from optix._record import output
 from optix._record.launch import launch
 from optix._record.options import Options, parse_options
+
+if TYPE_CHECKING:
+    from optix._analysis.summary import Summary
+    from optix._model.data import TraceData
 
 EXAMPLE = """optix run serve.py --port 8000
   optix run -o bench.optix --warmup 5 -m package.bench
@@ -27,7 +34,8 @@ def configure(parser: argparse.ArgumentParser) -> None:
         "--output",
         metavar="PATH",
         default="run.optix",
-        help="the capture; {rank}, {pid} and {host} are filled in (default: run.optix)",
+        help="the capture, or NAME.json for Chrome JSON; {rank}, {pid} and {host} are filled in "
+        "(default: run.optix)",
     )
     add("-m", dest="module", nargs=argparse.REMAINDER, help="run a module, as python -m does")
     add("command", nargs=argparse.REMAINDER, help=argparse.SUPPRESS)
@@ -87,22 +95,51 @@ def _command(args: argparse.Namespace) -> list[str]:
     return [sys.executable, *command]
 
 
-def _summarise(path: Path) -> None:
+def _advice(data: TraceData, summary: Summary, options: Options) -> Iterator[str]:
+    """On options that came to nothing."""
+    if not (summary.spans or summary.open or summary.samples.total or summary.compile):
+        if options.schedule:
+            yield "The schedule recorded no spans. It counts the program's calls of optix.step()."
+        else:
+            yield "The program made no spans. Try --sample, --functions or --torch."
+    elif options.alert and not data.lost:
+        import numpy as np
+
+        used = np.flatnonzero(np.bincount(data.spans.label)).tolist()
+        names = {data.labels[label].name for label in used}
+        for name in sorted(options.alert_limits.keys() - names):
+            yield f"No span was named {name!r}, so its alert watched nothing."
+
+
+def _summarise(path: Path, options: Options, *, as_json: bool) -> None:
     from optix._analysis.summary import summarize
     from optix._render.summary import print_summary
     from optix._render.terminal import make_console, printable
     from optix._trace import load_data
 
     if not path.exists():
-        warn("nothing was recorded: the program ran no Python with optix, and no XSigma probe")
+        warn(
+            "nothing was recorded: the program ran no Python with optix and no XSigma probe, "
+            "or could not write the capture"
+        )
         return
+    data = load_data(_as_typed(path))
+    if as_json:
+        path = output.convert(path, data)
+    shown = str(_as_typed(path))
+    summary = summarize(dataclasses.replace(data, source=shown))
     console = make_console(stderr=True)
-    shown = path.relative_to(Path.cwd()) if path.is_relative_to(Path.cwd()) else path
-    summary = summarize(load_data(shown))
     print_summary(summary, console)
-    if not (summary.spans or summary.open or summary.samples.total or summary.compile):
-        console.print("\nThe program made no spans. Try --sample, --functions or --torch.")
-    console.print(f"\nSaved {printable(str(shown))}", soft_wrap=True)
+    for line in _advice(data, summary, options):
+        console.print(f"\n{printable(line)}")
+    console.print(f"\nSaved {printable(shown)}", soft_wrap=True)
+
+
+def _as_typed(path: Path) -> Path:
+    try:
+        return path.relative_to(Path.cwd())
+    except (ValueError, OSError):  # the program may have removed our folder
+        return path
 
 
 def _exit_like(returncode: int) -> int:
@@ -122,10 +159,13 @@ def run(args: argparse.Namespace) -> int:
     given = {field.name: getattr(args, field.name) for field in dataclasses.fields(Options)}
     if args.listen and args.backend is None:
         given["backend"] = "none"  # a recording that held Kineto would refuse every request
-    finished = launch(_command(args), args.output, parse_options(**given))
-    if finished.path is not None:
-        try:
-            _summarise(finished.path)
-        except (OptixError, OSError, MemoryError) as error:
-            warn(f"cannot summarise {finished.path}: {error}")
+    command, options, path = _command(args), parse_options(**given), output.checked(args.output)
+    with launch(command, output.capture_for(path), options) as finished:
+        if finished.path is not None:
+            try:
+                _summarise(finished.path, options, as_json=output.wants_json(path))
+            except (OptixError, OSError, MemoryError) as error:
+                warn(f"cannot summarise {finished.path}: {error}")
+            except SystemExit:  # rich's answer to a closed pipe; the status is still the program's
+                os.dup2(os.open(os.devnull, os.O_WRONLY), 2)
     return _exit_like(finished.returncode)

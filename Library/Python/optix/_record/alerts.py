@@ -14,7 +14,7 @@ from pathlib import Path
 
 from optix._errors import OptixError, warn
 from optix._native import live, recorder
-from optix._record.options import Options
+from optix._record.options import Options, spike_folder
 from optix._units import format_duration, parse_duration
 
 _LONGEST_BACKLOG = 10_000
@@ -165,7 +165,7 @@ def alert(
         raise OptixError(f"an alert needs the name of a span, not {name!r}")
     if callback is not None and not callable(callback):
         raise OptixError("an alert's callback must be a function that takes the event")
-    folder = b"" if save is None else os.fsencode(os.path.abspath(save))
+    folder = b"" if save is None else os.fsencode(spike_folder(save))
     new = Alert(name, _duration(over), callback or _print, folder, _duration(around))
     with _hub.lock:
         new._register()

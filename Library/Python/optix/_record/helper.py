@@ -12,6 +12,7 @@ import socket
 import subprocess
 import sys
 from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 
 # The empty stand-in for the package keeps the probes, and so a capture, out of the helper.
@@ -35,6 +36,7 @@ class Helper:
         self, module: str, args: Sequence[object], result: Path, pass_fds: Sequence[int] = ()
     ) -> None:
         self._socket, theirs = socket.socketpair()
+        self._identity = os.fstat(self._socket.fileno())
         self._pending = b""
         package = Path(__file__).parent.parent
         command = [sys.executable, "-I", "-S", "-c", _BOOTSTRAP, package, module, *args]
@@ -56,11 +58,11 @@ class Helper:
             raise
 
     def send(self, line: str) -> None:
-        self._socket.sendall(f"{line}\n".encode(), getattr(socket, "MSG_NOSIGNAL", 0))
+        self._own_socket().sendall(f"{line}\n".encode(), getattr(socket, "MSG_NOSIGNAL", 0))
 
     def receive(self, timeout: float) -> str:
         """The next line. OSError if none comes in time, or the helper has ended."""
-        self._socket.settimeout(timeout)
+        self._own_socket().settimeout(timeout)
         while b"\n" not in self._pending:
             if not (received := self._socket.recv(4096)):
                 raise OSError("its helper process ended")
@@ -69,7 +71,16 @@ class Helper:
         return line.decode(errors="replace")
 
     def close(self) -> None:
-        self._socket.close()
+        with suppress(OSError):
+            self._own_socket().close()
+
+    def _own_socket(self) -> socket.socket:
+        """The program may have closed it, and opened something of its own under that number."""
+        with suppress(OSError):
+            if os.path.samestat(os.fstat(self._socket.fileno()), self._identity):
+                return self._socket
+        self._socket.detach()
+        raise OSError("the program closed the descriptor that led to its helper process")
 
 
 def reply(line: str) -> None:

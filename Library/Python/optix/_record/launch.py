@@ -3,22 +3,17 @@
 from __future__ import annotations
 
 import os
-import signal
 import subprocess
 import sys
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
 from optix._errors import OptixError, warn
 from optix._native import recorder
-from optix._record import backends, features
+from optix._record import backends, features, signals
 from optix._record.options import Options
-
-# A terminal sends these to the program as well as to us.
-_FROM_TERMINAL = ("SIGINT", "SIGQUIT")
-_PASSED_ON = ("SIGTERM", "SIGHUP", "SIGUSR1", "SIGUSR2", *_FROM_TERMINAL)
 
 
 @dataclass(frozen=True)
@@ -40,42 +35,69 @@ def _environment(options: Options, path: Path, run: int) -> dict[str, str]:
     return environment
 
 
-def _in_foreground() -> bool:
+@contextmanager
+def _claimed(capture: Path) -> Iterator[bool]:
+    """False if another run has the path. OSError if its folder cannot be written.
+
+    The capture's own lock cannot do this: it is not there until the program begins to record.
+    """
+    capture.parent.mkdir(parents=True, exist_ok=True)
     if sys.platform == "win32":
-        return True
-    try:
-        with open(os.ctermid(), "rb", buffering=0) as terminal:
-            return os.tcgetpgrp(terminal.fileno()) == os.getpgrp()
-    except OSError:
-        return False
+        yield True
+        return
+    import fcntl
+
+    claim = capture.with_name(f".{capture.name[:200]}.lock")
+    with claim.open("ab") as file:
+        try:
+            fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            yield False
+            return
+        except OSError:
+            pass  # a file system with no locks
+        try:
+            yield True
+        finally:
+            with suppress(OSError):
+                claim.unlink()
+
+
+def _prepare(output: str, claims: ExitStack) -> tuple[Path | None, int]:
+    path = os.fsencode(output)
+    full = recorder.resolve(path)
+    if os.path.basename(path) and (os.path.isfile(full) or not os.path.exists(full)):
+        try:
+            if not claims.enter_context(_claimed(Path(os.fsdecode(full)))):
+                path = recorder.step_aside(full)
+        except OSError as error:
+            reason = f"cannot write {os.fsdecode(full)}: {error.strerror}"
+            warn(f"nothing is recorded: {reason}; record to another path")
+            return None, 0
+    outcome, message, resolved, run = recorder.prepare(path)
+    if outcome == "refused":
+        raise OptixError(os.fsdecode(message))
+    if outcome != "done":
+        warn(f"nothing is recorded: {os.fsdecode(message)}")
+        return None, 0
+    return Path(os.fsdecode(resolved)), run
 
 
 @contextmanager
-def _passing_signals(child: subprocess.Popen[bytes]) -> Iterator[None]:
-    def pass_on(number: int, frame: object) -> None:
-        if signal.Signals(number).name not in _FROM_TERMINAL or not _in_foreground():
-            child.send_signal(number)
+def launch(command: Sequence[str], output: str, options: Options) -> Iterator[Finished]:
+    """Run ``command`` to its end. It runs unrecorded if ``output`` cannot be written.
 
-    numbers = [getattr(signal, name) for name in _PASSED_ON if hasattr(signal, name)]
-    previous = {number: signal.signal(number, pass_on) for number in numbers}
-    try:
-        yield
-    finally:
-        for number, handler in previous.items():
-            signal.signal(number, handler)
-
-
-def launch(command: Sequence[str], output: str, options: Options) -> Finished:
-    """Run ``command`` to its end. It runs unrecorded if ``output`` cannot be written."""
+    No other ``optix run`` replaces the capture until the block is left.
+    """
     refusal = recorder.check(features.native_settings(options))
     if refusal:
         raise OptixError(os.fsdecode(refusal))
-    outcome, message, resolved, run = recorder.prepare(os.fsencode(output))
-    if outcome == "refused":
-        raise OptixError(os.fsdecode(message))
-    path = Path(os.fsdecode(resolved)) if outcome == "done" else None
-    if path is None:
-        warn(f"nothing is recorded: {os.fsdecode(message)}")
+    with ExitStack() as claims:
+        path, run = _prepare(output, claims)
+        yield Finished(_run(command, options, path, run), path)
+
+
+def _run(command: Sequence[str], options: Options, path: Path | None, run: int) -> int:
     environment = None if path is None else _environment(options, path, run)
     with ExitStack() as stack:
         if path is not None and sys.platform != "win32" and (options.sample or options.compile):
@@ -84,7 +106,12 @@ def launch(command: Sequence[str], output: str, options: Options) -> Finished:
             stack.enter_context(native_programs.watching(command[0], options, path, run))
             if options.compile:
                 command = native_programs.with_timing(command)
-        # Descriptors that we were given, such as a make jobserver's, are the program's too.
-        child = subprocess.Popen(command, env=environment, close_fds=False)
-        with _passing_signals(child):
-            return Finished(child.wait(), path)
+        try:
+            # Descriptors that we were given, such as a make jobserver's, are the program's too.
+            child = subprocess.Popen(command, env=environment, close_fds=False)
+        except OSError as error:
+            raise OptixError(
+                f"cannot start {command[0]}: {error.strerror}; a script needs a #! line that "
+                "names an installed interpreter, and a binary must be built for this machine"
+            ) from error
+        return signals.wait(child)

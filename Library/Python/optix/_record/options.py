@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import json
+import operator
 import os
 from collections.abc import Iterable
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, fields
 from typing import Any
 
 from optix._errors import OptixError
@@ -59,23 +60,47 @@ class Options:
         return parse_options(**known)
 
 
-def _texts(values: str | Iterable[str] | None) -> tuple[str, ...]:
-    return (values,) if isinstance(values, str) else tuple(map(str, values or ()))
+def _texts(what: str, values: object) -> tuple[str, ...]:
+    if isinstance(values, str | os.PathLike):
+        return (str(values),)
+    if not isinstance(values, Iterable) or isinstance(values, bytes):
+        raise OptixError(f"{what} must be text or a list of texts, not {values!r}")
+    return tuple(map(str, values))
 
 
-def _count(what: str, value: object, least: int) -> int:
-    if isinstance(value, bool) or not isinstance(value, int) or not least <= value < 2**62:
+def _word(value: object) -> str:
+    """Core knows the words, and says what is wrong with one, but it takes only valid text."""
+    return ascii(str(value).strip())[1:-1]
+
+
+def _count(what: str, value: Any, least: int) -> int:
+    if isinstance(value, float) and value.is_integer():  # as in 64e6
+        value = int(value)
+    whole = hasattr(value, "__index__") and not isinstance(value, bool)
+    if not whole or not least <= operator.index(value) < 2**62:
         raise OptixError(f"{what} must be a whole number of at least {least}, not {value!r}")
-    return value
+    return operator.index(value)
+
+
+def spike_folder(folder: object) -> str:
+    """Checked now, and not when the first spike is lost."""
+    text = os.fsdecode(folder) if isinstance(folder, str | bytes | os.PathLike) else "\0"
+    if "\0" in text or (os.path.exists(text) and not os.path.isdir(text)):
+        raise OptixError(f"spikes cannot be saved in {folder!r}; name a folder")
+    return os.path.abspath(text)
 
 
 def parse_options(**given: Any) -> Options:
     """Check values as users give them; None stands for the default."""
     values = {key: value for key, value in given.items() if value is not None}
     for key in ("activities", "alert", "include", "exclude"):
-        values[key] = _texts(values.get(key))
+        values[key] = _texts(key, values.get(key, ()))
+    for field in fields(Options):
+        if isinstance(field.default, bool):  # NumPy's, say, could not be passed to children
+            values[field.name] = bool(values.get(field.name, field.default))
+    values["backend"] = _word(values.get("backend", Options.backend))
     values["activities"] = tuple(
-        kind.strip() for text in values["activities"] for kind in text.split(",")
+        _word(kind) for text in values["activities"] for kind in text.split(",")
     )
     values["warmup"] = _count("warmup", values.get("warmup", 0), 0)
     if "sample_rate" in values:
@@ -92,7 +117,7 @@ def parse_options(**given: Any) -> Options:
     if "alert_save" in values:
         if not values["alert"]:
             raise OptixError("there is no alert to save spikes for; add --alert NAME=DURATION")
-        values["alert_save"] = os.path.abspath(values["alert_save"])
+        values["alert_save"] = spike_folder(values["alert_save"])
     options = Options(**values)
     if (options.include or options.exclude) and not options.functions:
         raise OptixError("include and exclude filter the functions recorded; add --functions")

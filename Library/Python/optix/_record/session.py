@@ -16,7 +16,7 @@ from typing import TYPE_CHECKING, Self
 
 from optix._errors import OptixError, warn
 from optix._native import recorder
-from optix._record import features, inherited
+from optix._record import features, inherited, output
 from optix._record.options import parse_options
 
 if TYPE_CHECKING:
@@ -48,6 +48,7 @@ def _identity(path: Path | None) -> bytes | None:
 class profile:
     """Records to ``path``, between ``start()`` and ``stop()`` or as a context manager.
 
+    A path that ends in .json or .json.gz gets Chrome JSON when the recording stops.
     With no path the capture is temporary, and ``trace`` is the way to it. ``on_trace`` is given
     the finished trace. The other keywords are the flags of ``optix run``.
     """
@@ -85,7 +86,7 @@ class profile:
         self._options = parse_options(**given)
         if on_trace is not None and not callable(on_trace):
             raise OptixError("on_trace must be a function that takes the finished trace")
-        self._asked_path = None if path is None else os.fspath(path)
+        self._asked_path = None if path is None else output.checked(path)
         self._path: Path | None = None
         self._on_trace = on_trace
         self._lock = threading.RLock()
@@ -96,7 +97,7 @@ class profile:
 
     @property
     def path(self) -> Path | None:
-        """The capture, once a recording has started."""
+        """The capture, once a recording has started; or the JSON that has taken its place."""
         return self._path
 
     @property
@@ -166,9 +167,12 @@ class profile:
             recorder.stop(running.run)
             self._finished_file = _identity(self._path)
             atexit.unregister(self.stop)
+            # A forked child only closes its own capture; the trace is its parent's to hand on.
+            is_ours = running.pid == os.getpid()
+            if is_ours and output.wants_json(self._asked_path or ""):
+                self._convert()
             inherited.resume()
-        # A forked child only closes its own capture; the trace is its parent's to hand on.
-        if self._on_trace is not None and running.pid == os.getpid():
+        if self._on_trace is not None and is_ours:
             self._on_trace(self.trace)
 
     def __enter__(self) -> Self:
@@ -180,10 +184,17 @@ class profile:
 
     def _target(self) -> str:
         if self._asked_path is not None:
-            return self._asked_path
+            return output.capture_for(self._asked_path)
         folder = tempfile.mkdtemp(prefix="optix-")
         weakref.finalize(self, _remove_folder, folder, os.getpid())
         return os.path.join(folder, "run.optix")
+
+    def _convert(self) -> None:
+        assert self._path is not None
+        try:
+            self._path = output.convert(self._path, self.trace._data)
+        except (OptixError, OSError, MemoryError) as error:
+            warn(f"cannot write {self._asked_path}: {error}")
 
     def _go_without(self, reason: str) -> Self:
         self._no_trace = f"nothing is recorded: {reason}"

@@ -35,12 +35,12 @@ class FilteredStderr:
                 on_failure.pop_all()
         except OSError as error:
             raise OptixError(f"the filter on stderr did not start: {error}") from error
-        self._identity = os.fstat(self._sink)
+        self._identity, self._original_identity = os.fstat(self._sink), os.fstat(self._original)
         os.dup2(self._sink, 2)
 
     def mark(self, time_ns: int) -> None:
         """Later reports carry this time. It reaches the filter even if stderr is redirected."""
-        if self._is_ours(self._sink):
+        if _is_still(self._sink, self._identity):
             with contextlib.suppress(OSError):
                 os.write(self._sink, report_filter.mark(time_ns))
 
@@ -54,20 +54,22 @@ class FilteredStderr:
 
     def leave(self) -> None:
         """Go back to the original stderr without stopping the filter, as a forked child does."""
-        if self._is_ours(self._sink):
-            if self._is_ours(2):
-                os.dup2(self._original, 2)
+        if _is_still(self._sink, self._identity):
             os.close(self._sink)
+        if _is_still(self._original, self._original_identity):
+            if _is_still(2, self._identity):
+                os.dup2(self._original, 2)
             os.close(self._original)
-        self._sink = -1
+        self._sink = self._original = -1
         self._helper.close()
 
-    def _is_ours(self, descriptor: int) -> bool:
-        """The program may have closed a descriptor, and opened something else under its number."""
-        try:
-            return os.path.samestat(os.fstat(descriptor), self._identity)
-        except OSError:
-            return False
+
+def _is_still(descriptor: int, identity: os.stat_result) -> bool:
+    """The program may have closed a descriptor, and opened something else under its number."""
+    try:
+        return os.path.samestat(os.fstat(descriptor), identity)
+    except OSError:
+        return False
 
 
 def _channel(original: int) -> tuple[int, int]:
