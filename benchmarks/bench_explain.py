@@ -16,6 +16,7 @@ from collections.abc import Callable
 from contextlib import nullcontext
 from pathlib import Path
 
+import numpy as np
 from harness import interleaved, measure, optix_command, row
 
 import optix
@@ -84,7 +85,7 @@ def alert_delay(folder: Path, count: int) -> None:
 
 
 def memory_cost(folder: Path, requests: int, rounds: int) -> None:
-    rng = inference.np.random.default_rng(0)
+    rng = np.random.default_rng(0)
     model, texts = inference.Model(rng), inference.make_requests(rng, requests)
 
     def serve() -> float:

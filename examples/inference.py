@@ -20,12 +20,13 @@ WORDS = ["the", "quick", "profiler", "finds", "slow", "kernels", "and", "noisy",
 
 def softmax(x: np.ndarray) -> np.ndarray:
     e = np.exp(x - x.max(axis=-1, keepdims=True))
-    return e / e.sum(axis=-1, keepdims=True)
+    return np.asarray(e / e.sum(axis=-1, keepdims=True))
 
 
 @optix.span
 def normalise(x: np.ndarray) -> np.ndarray:
-    return (x - x.mean(axis=-1, keepdims=True)) / (x.std(axis=-1, keepdims=True) + 1e-5)
+    centred = x - x.mean(axis=-1, keepdims=True)
+    return np.asarray(centred / (x.std(axis=-1, keepdims=True) + 1e-5))
 
 
 @optix.span
@@ -36,7 +37,7 @@ def tokenise(text: str) -> np.ndarray:
 class Model:
     def __init__(self, rng: np.random.Generator) -> None:
         def weights(rows: int, columns: int) -> np.ndarray:
-            return rng.standard_normal((rows, columns), np.float32) / rows**0.5
+            return np.asarray(rng.standard_normal((rows, columns), np.float32) / rows**0.5)
 
         self.embedding = weights(VOCABULARY, WIDTH)
         self.layers = [

@@ -116,7 +116,7 @@ def explain(data: TraceData, name: str) -> Explanation:
         outliers=_outliers(stalled, calls, typical) if len(calls.slow) else (),
         calls=calls.count,
         limit_ns=calls.limit_ns,
-        typical_ns=_by_part(typical[None], usual.measured.any(axis=0, keepdims=True))[0],
+        typical_ns=_by_part(typical[None], np.atleast_2d(usual.measured.any(axis=0)))[0],
         source=source.name,
         source_reason=source.reason,
         estimated=estimated,
