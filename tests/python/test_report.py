@@ -242,3 +242,11 @@ def test_warm_up_is_counted_and_left_out(python, tmp_path):
     assert (summary.spans, summary.warmup, summary.step.count) == (5, 2, 3)
     assert [(row.name, row.calls) for row in summary.names] == [("warm", 3)]
     assert summary.counters == ()  # optix's own readings of the machine are for the timeline
+
+
+@pytest.mark.parametrize(("durations", "said"), [((900, 10, 10), True), ((10, 900, 10), False)])
+def test_the_longest_step_is_pointed_out_if_it_is_the_first(cli, tmp_path, durations, said):
+    steps = [span(f"ProfilerStep#{i}", 1000 * i, each) for i, each in enumerate(durations)]
+    path = save(tmp_path / "trace.json", steps[::-1])
+    assert optix.load(path).summary().step.first_ns == durations[0] * US
+    assert ("max 900 µs (the first)" in cli("report", path).stdout) == said

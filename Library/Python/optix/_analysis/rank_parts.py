@@ -134,7 +134,6 @@ def _series(data: TraceData, rows: Int64s, issued: Int64s, steps: Steps) -> dict
     # others. In a long run the ends hardly matter, and a series for each step would cost memory.
     number = np.full(len(rows), -1, np.int64)
     if 0 < len(steps) <= 128:
-        steps = steps.take(np.argsort(steps.start, kind="stable"))
         at = np.searchsorted(steps.start, issued, side="right") - 1
         inside = (at >= 0) & (issued < steps.start[at] + steps.duration[at])
         number[inside] = steps.number[at[inside]]

@@ -30,11 +30,16 @@ class StepTimes:
     p50_ns: int
     p99_ns: int
     max_ns: int
+    first_ns: int
 
 
 def find_steps(data: TraceData) -> Steps:
-    if len(data.steps):
-        return _past_warmup(data)
+    """In order of start."""
+    steps = _past_warmup(data) if len(data.steps) else _profiler_steps(data)
+    return steps.take(np.argsort(steps.start, kind="stable"))
+
+
+def _profiler_steps(data: TraceData) -> Steps:
     matches = (None if on_device(x) else STEP_NAME.fullmatch(x.name) for x in data.labels)
     numbers = np.array([int(match[1]) if match else -1 for match in matches], np.int64)
     if not (numbers >= 0).any():
@@ -64,7 +69,9 @@ def step_times(duration: Int64s) -> StepTimes | None:
     if not len(duration):
         return None
     p50, p99 = percentile(duration, 50), percentile(duration, 99)
-    return StepTimes(len(duration), int(duration.sum()), p50, p99, int(duration.max()))
+    return StepTimes(
+        len(duration), int(duration.sum()), p50, p99, int(duration.max()), int(duration[0])
+    )
 
 
 def step_rows(number: Int64s, duration: Int64s) -> tuple[StepRow, ...]:

@@ -67,6 +67,8 @@ def _print_header(summary: Summary, console: Console) -> None:
     console.print(joint.join(lines), style="bold")
     if step := summary.step:
         p50, p99, longest = map(format_duration, (step.p50_ns, step.p99_ns, step.max_ns))
+        if step.count > 1 and step.first_ns == step.max_ns > step.p50_ns:
+            longest += " (the first)"
         console.print(f"{plural(step.count, 'step')}: p50 {p50}, p99 {p99}, max {longest}")
     for warning in summary.warnings[:_WARNINGS]:
         print_item(console, warning, lead="warning: ", style="yellow")
