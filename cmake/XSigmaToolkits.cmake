@@ -2,7 +2,7 @@
 #   XSIGMA_BACKEND         cpu, cuda, rocm, xpu or aiu
 #   XSIGMA_BACKEND_REASON  why, for the summary
 #   XSIGMA_TOOLKIT_{VERSION,INCLUDES,LIBRARIES}  of the chosen toolkit
-#   LIBKINETO_NO* and KINETO_BACKEND, in the cache
+#   LIBKINETO_NO*, in the cache, and KINETO_BACKEND
 # and appends the chosen toolkit's XSIGMA_HAS_* macro to XSIGMA_DEFINITIONS.
 
 include("${CMAKE_CURRENT_LIST_DIR}/XSigmaFindToolkit.cmake")
@@ -111,9 +111,11 @@ function(_xsigma_choose_toolkit)
     endforeach()
 
     # Sources from after May 2026 read this in place of the flags. They know no aiu.
-    string(REPLACE aiu cpu upstream_name ${XSIGMA_BACKEND})
-    set(KINETO_BACKEND ${upstream_name} CACHE STRING "Set by XSigma" FORCE)
-    return(PROPAGATE XSIGMA_BACKEND XSIGMA_BACKEND_REASON XSIGMA_DEFINITIONS)
+    string(REPLACE aiu cpu KINETO_BACKEND ${XSIGMA_BACKEND})
+    if(CMAKE_SOURCE_DIR STREQUAL PROJECT_SOURCE_DIR) # a parent may have a Kineto of its own
+        set(KINETO_BACKEND ${KINETO_BACKEND} CACHE STRING "Set by XSigma" FORCE)
+    endif()
+    return(PROPAGATE XSIGMA_BACKEND XSIGMA_BACKEND_REASON XSIGMA_DEFINITIONS KINETO_BACKEND)
 endfunction()
 
 _xsigma_choose_toolkit()
