@@ -131,7 +131,7 @@ def test_a_full_disk_loses_counted_events_and_harms_nothing(tmp_path, python):
     """)
     assert result.stderr.count("warning") == 1
     summary = optix.load(tmp_path / "run.optix").summary()
-    assert summary.lost > 100_000 and summary.spans > 4000
+    assert summary.lost > 100_000 and summary.spans > 20_000  # most of the file's nine chunks
     assert summary.spans + summary.open + summary.lost == 200_000
     assert not summary.truncated
 

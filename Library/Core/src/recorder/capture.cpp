@@ -74,27 +74,40 @@ void capture::release(live_chunk* chunk) noexcept {
     chunk->change(live_chunk::state::owned, live_chunk::state::full);
 }
 
+bool capture::write(const std::vector<live_chunk*>& chunks) {
+    if (platform::monotonic_ns() < write_again_ns_) return false;
+    std::vector<capture_file::filled_chunk> batch;
+    batch.reserve(chunks.size());
+    for (live_chunk* chunk : chunks) batch.push_back({&chunk->header(), chunk->header().used});
+    if (file.write_events(batch)) return true;
+    if (file.max_size() == 0) write_again_ns_ = platform::monotonic_ns() + full_disk_retry_ns;
+    return false;
+}
+
 bool capture::store_full_chunks() {
     const std::lock_guard<std::mutex> lock(store_mutex_);
     std::vector<live_chunk*> full;
+    bool any_free = false;
     const std::size_t count = closed_ ? 0 : chunk_count_.load(std::memory_order_acquire);
     for (std::size_t i = 0; i < count; ++i) {
-        if (chunks_[i]->state_.load(std::memory_order_acquire) == live_chunk::state::full) {
-            full.push_back(chunks_[i].get());
-        }
+        const live_chunk::state state = chunks_[i]->state_.load(std::memory_order_acquire);
+        if (state == live_chunk::state::full) full.push_back(chunks_[i].get());
+        any_free = any_free || state == live_chunk::state::free;
     }
     if (full.empty()) return false;
     std::sort(full.begin(), full.end(),
               [](live_chunk* a, live_chunk* b) { return a->header().serial < b->header().serial; });
+    for (live_chunk* chunk : full) show_to_tap(*chunk);
+    live_chunk* const newest = full.back();
     full.resize(std::min(full.size(), file.max_size() != 0 ? 1 : chunks_per_write));
 
-    std::vector<capture_file::filled_chunk> batch;
-    batch.reserve(full.size());
-    for (live_chunk* chunk : full) batch.push_back({&chunk->header(), chunk->header().used});
-    const bool stored = file.write_events(batch);
+    if (!write(full)) {
+        // A full chunk is read where it is, so only one is given up, and only if it is needed.
+        if (any_free) return false;
+        if (file.max_size() == 0) full = {newest};
+        file.count_lost(format::count_events(full[0]->header(), full[0]->words()));
+    }
     for (live_chunk* chunk : full) {
-        if (!stored) file.count_lost(format::count_events(chunk->header(), chunk->words()));
-        show_to_tap(*chunk);
         chunk->tapped_ = 0;
         live_chunk::used(chunk->header()).store(0);
         chunk->state_.store(live_chunk::state::free, std::memory_order_release);

@@ -11,6 +11,7 @@
 #include <functional>
 #include <memory>
 #include <mutex>
+#include <vector>
 
 #include "recorder/capture_file.h"
 
@@ -70,7 +71,8 @@ private:
 
     live_chunk* take_free() noexcept;
     live_chunk* grow();
-    // Stores the oldest few that are full; false if none is.
+    bool write(const std::vector<live_chunk*>& chunks);
+    // Stores the oldest few that are full; false if that freed none.
     bool store_full_chunks();
     void show_to_tap(live_chunk& chunk);
 
@@ -80,8 +82,9 @@ private:
     std::atomic<std::int64_t> grow_again_ns_{0};
     std::mutex grow_mutex_;
     std::mutex store_mutex_;
-    tap_function tap_;     // under store_mutex_
-    bool closed_ = false;  // written under both mutexes
+    std::int64_t write_again_ns_ = 0;  // under store_mutex_
+    tap_function tap_;                 // under store_mutex_
+    bool closed_ = false;              // written under both mutexes
 };
 
 }  // namespace xsigma::detail
