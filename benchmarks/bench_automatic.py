@@ -130,7 +130,7 @@ def main() -> None:
     parser.add_argument("--only", choices=["functions", "torch"])
     args = parser.parse_args()
     if args.only != "torch":
-        bench_functions(*((100_000, 9) if args.quick else (1_000_000, 21)))
+        bench_functions(*((100_000, 9) if args.quick else (200_000, 101)))
     if args.only != "functions":
         bench_torch(*((300, 5) if args.quick else (2000, 21)))
 

@@ -64,7 +64,7 @@ def cpp_spans(folder: Path, spans: int, rounds: int) -> None:
         cases = {kind: partial(ns, program, kind, threads) for kind in ("floor", "recording")}
         if tracy:
             cases["tracy"] = partial(ns, tracy, "tracy", threads)
-        cost = interleaved(cases, rounds)
+        cost = interleaved(cases, 3 * rounds)
         check_all_recorded(capture, spans)
         ratio = cost["recording"] / cost["floor"]
         measured = f"{cost['recording']:.1f} ns, {ratio:.2f}x the floor's {cost['floor']:.1f}"

@@ -106,12 +106,11 @@ def main() -> None:
         raise SystemExit(f"{longer} should have ten times the spans of {path}")
 
     runs: dict[str, list[Usage]] = {"optix": [], "json": [], "tenfold": []}
-    for turn in range(1 if quick else 3):
+    for _ in range(1 if quick else 3):
         runs["optix"].append(measure(optix_command("report", path)))
         runs["json"].append(measure([sys.executable, "-c", JSON_LOAD, path]))
         runs["optix"].append(measure(optix_command("report", path)))
-        if turn != 1:
-            runs["tenfold"].append(measure(optix_command("report", longer)))
+        runs["tenfold"].append(measure(optix_command("report", longer)))
     optix, loading, ten = map(median, runs.values())
 
     def target(what: str, measured: str, goal: str, met: bool) -> None:

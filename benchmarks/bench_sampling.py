@@ -71,36 +71,42 @@ def py_spy() -> Iterator[None]:
             process.communicate()
 
 
-def seconds_per_call(work: Callable[[], None], seconds: float) -> float:
-    calls, began = 0, time.perf_counter()
+def timed(work: Callable[[], None], seconds: float) -> tuple[float, float]:
+    """The seconds that a call takes, and the share of them in which its thread did not run."""
+    calls, began, cpu = 0, time.perf_counter(), time.thread_time()
     while (elapsed := time.perf_counter() - began) < seconds:
         work()
         calls += 1
-    return elapsed / calls
+    return elapsed / calls, 1 - (time.thread_time() - cpu) / elapsed
 
 
-def overheads(work: Callable[[], None], seconds: float, rounds: int) -> dict[str, float]:
+def overheads(work: Callable[[], None], seconds: float, rounds: int) -> dict[str, list[float]]:
+    """How much slower the work is, and how much of the time it is stopped. Only the first counts
+    colder caches, and only the second is steady on a machine whose speed varies."""
     samplers: dict[str, Callable[[], AbstractContextManager[object]]] = {
-        "none": partial(optix.profile, backend="none"),
         "optix": partial(optix.profile, backend="none", sample=True),
+        "none": partial(optix.profile, backend="none"),
         "py-spy": py_spy,
     }
-    times: dict[str, list[float]] = {name: [] for name in samplers}
+    runs: dict[str, list[tuple[float, float]]] = {name: [] for name in samplers}
     for _ in range(rounds):
         for name, sampler in samplers.items():
             with sampler():
-                times[name].append(seconds_per_call(work, seconds))
-    plain = times.pop("none")
+                runs[name].append(timed(work, seconds))
+    plain = runs.pop("none")
     return {
-        name: statistics.median(a / b for a, b in zip(sampled, plain, strict=True)) - 1
-        for name, sampled in times.items()
+        name: [
+            statistics.median(a[0] / b[0] - 1 for a, b in zip(sampled, plain, strict=True)),
+            statistics.median(a[1] - b[1] for a, b in zip(sampled, plain, strict=True)),
+        ]
+        for name, sampled in runs.items()
     }
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--quick", action="store_true")
-    seconds, rounds = (0.7, 3) if parser.parse_args().quick else (1.5, 7)
+    seconds, rounds = (0.7, 3) if parser.parse_args().quick else (0.8, 21)
     workloads: list[tuple[str, Callable[[], None], int]] = [
         ("a Python loop", python_loop, 0),
         ("NumPy calls", numpy_calls, 0),
@@ -110,9 +116,9 @@ def main() -> None:
     for name, work, threads in workloads:
         with idle_threads(threads):
             found = overheads(work, seconds, rounds)
-        measured = f"{found['optix']:+.1%} (py-spy --native {found['py-spy']:+.1%})"
-        row(f"--sample, {name}", measured, f"at most {TARGET:.0%}", found["optix"] <= TARGET)
-
+        ours, peer = ("{:+.1%}, stopped {:.1%}".format(*found[key]) for key in ("optix", "py-spy"))
+        row(f"--sample, {name}", ours, f"at most {TARGET:.0%}", max(found["optix"]) <= TARGET)
+        row("  py-spy --native", peer)
     began = time.perf_counter()
     with optix.profile(backend="none", sample=True):
         pass

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import operator
 import os
 import statistics
 import subprocess
@@ -12,12 +13,17 @@ from dataclasses import dataclass
 
 
 def interleaved(cases: Mapping[str, Callable[[], float]], rounds: int) -> dict[str, float]:
-    """Each case's median result. The cases take turns, so that drift touches all alike."""
+    """Each case's typical result. The cases take turns, and each is measured against the first
+    in its own round, since a shared machine's speed can halve from one second to the next."""
     results: dict[str, list[float]] = {name: [] for name in cases}
     for _ in range(rounds):
         for name, case in cases.items():
             results[name].append(case())
-    return {name: statistics.median(values) for name, values in results.items()}
+    first = next(iter(results.values()))
+    return {
+        name: statistics.median(first) * statistics.median(map(operator.truediv, values, first))
+        for name, values in results.items()
+    }
 
 
 @dataclass(frozen=True)

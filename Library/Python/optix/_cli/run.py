@@ -24,6 +24,7 @@ if TYPE_CHECKING:
 EXAMPLE = """optix run serve.py --port 8000
   optix run -o bench.optix --warmup 5 -m package.bench
   optix run -- ./build/server"""
+_ENOUGH_SAMPLES = 100
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -96,7 +97,10 @@ def _command(args: argparse.Namespace) -> list[str]:
 
 
 def _advice(data: TraceData, summary: Summary, options: Options) -> Iterator[str]:
-    """On options that came to nothing."""
+    """On options that came to little or nothing."""
+    sampled = options.sample and not options.sample_rate and not options.compile
+    if sampled and 0 < summary.samples.total < _ENOUGH_SAMPLES:
+        yield "So few samples give rough shares. For more, at more cost, add --sample-rate 100."
     if not (summary.spans or summary.open or summary.samples.total or summary.compile):
         if options.schedule:
             yield "The schedule recorded no spans. It counts the program's calls of optix.step()."

@@ -13,9 +13,9 @@ from optix._record.options import Options
 from optix._record.sampler.client import Sampler
 from optix._record.side_files import PerProcess
 
-# py-spy stops the program for a millisecond or two a sample, so the rate sets the overhead.
+# py-spy stops the program for up to 4 ms a sample, so the rate sets the overhead.
 # The default is a power of two so that the sampler can halve it.
-DEFAULT_RATE = 16
+DEFAULT_RATE = 8
 # A compilation is not production, and a kernel can be over in a second.
 COMPILE_RATE = 32
 HIGHEST_RATE = 1000

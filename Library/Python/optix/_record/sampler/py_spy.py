@@ -29,7 +29,7 @@ _LOG_LINE = re.compile(r"\[([\dT:-]{19})\.(\d{9})Z \w+ +([\w:]+)\] (?:(at|de)tac
 _THREAD = re.compile(r"thread \((\d+)\)")
 _COUNTS = re.compile(r"Samples: (\d+) Errors: (\d+)")
 _STOP_TIMEOUT_S = 60
-_RECENT_PAUSES = 80
+_RECENT_PAUSES = 40
 
 
 class SamplerError(Exception):

@@ -20,7 +20,7 @@ from optix._record.sampler.waits import Waits
 
 _LOOK_EVERY_S = 0.1
 _LOOKS_PER_CHECK = 5
-_BUDGET = 0.035  # by the median pause; the longer ones take the whole to about 5%
+_BUDGET = 0.03  # by the median pause; the longer ones take the whole to about 5%
 _PERF_PER_SAMPLE = 2  # so that one of perf's samples lies near each of py-spy's
 _NOTABLE = 0.1
 _MANY_CUT = 0.25
