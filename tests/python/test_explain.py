@@ -210,6 +210,14 @@ def test_findings_count_causes_once_and_point_out_warm_up():
     assert findings(Scene({}).data()) == ()
 
 
+@pytest.mark.parametrize(("every", "said"), [(100, []), (10, ["small"])])
+def test_small_delays_are_a_finding_only_if_they_add_up(every, said):
+    scene = Scene({})
+    for call in range(2000):
+        scene.span("small", call // 100, call % 100 * 0.5, 0.12 if call % every == 1 else 0.04)
+    assert [sentence.split("`")[1] for sentence in findings(scene.data())] == said
+
+
 @pytest.mark.parametrize(("spike", "said"), [(0.5, []), (1.8, ["small"])])
 def test_a_further_finding_needs_a_spike_of_its_own(spike, said):
     scene = Scene({0: 40})

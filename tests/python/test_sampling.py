@@ -168,5 +168,6 @@ def test_the_default_rate_falls_where_samples_are_dear(cli, program, tmp_path):
             threading.Thread(target=time.sleep, args=(99,), daemon=True).start()
         spin(7.5)
     """
-    assert "the sample rate fell" in cli("run", "--sample", program(source)).stderr
+    said = cli("run", "--sample", program(source)).stderr
+    assert "the sample rate fell" in said and "add --sample-rate" in said
     assert next(iter(functions(tmp_path / "run.optix"))) == "spin"

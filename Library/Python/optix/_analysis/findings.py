@@ -36,6 +36,7 @@ _MOST_NAMES = 3
 _MOST_CANDIDATES = 8
 _FEWEST_CALLS = 5
 _WORTH_SAYING_NS = 1_000_000
+_JITTER = 0.05  # of a name's usual total: small delays that add up to less are not mentioned
 
 
 def slow_calls_sentence(name: str, calls: int, causes: Mapping[str, int]) -> str:
@@ -66,7 +67,7 @@ def findings(data: TraceData, *, from_start: bool = True) -> Sequence[str]:
     said: list[Cover] = []
     for name, calls in _candidates(data):
         slow = calls.table.take(calls.rows[calls.slow])
-        if not _worth_saying(slow, calls.median_ns or 0, said):
+        if not _worth_saying(slow, calls, said):
             continue
         said.append(Cover(slow.start, slow.duration))
         del slow
@@ -81,10 +82,12 @@ def findings(data: TraceData, *, from_start: bool = True) -> Sequence[str]:
     return (*sentences, *dict.fromkeys(note for note in notes if note and sentences))
 
 
-def _worth_saying(slow: Spans, median_ns: int, said: Sequence[Cover]) -> bool:
+def _worth_saying(slow: Spans, calls: Calls, said: Sequence[Cover]) -> bool:
+    median_ns = calls.median_ns or 0
     excess = slow.duration - median_ns
     if not said:
-        return int(excess.sum()) >= _WORTH_SAYING_NS
+        jitter = max(_WORTH_SAYING_NS, _JITTER * median_ns * calls.count)
+        return bool(excess.max(initial=0) >= _WORTH_SAYING_NS or excess.sum() >= jitter)
     # A slow call makes the spans around it slow, and that is one finding. A further one needs a
     # spike of its own, or the jitter of every small span would be listed.
     end = slow.start + slow.duration

@@ -22,7 +22,7 @@ _MOST_ROWS = 20_000
 _TABLE_CHARACTERS = 2_000_000
 _SHORTENED_ROWS = 300  # keeping names apart takes time that grows with the square of their number
 _WIDE_NAME_WIDTH = 64
-_AXIS_NAME_WIDTH = 36
+_AXIS_NAME_WIDTH = 34
 
 
 def text(value: str, most: int = _LONGEST_TEXT) -> str:
