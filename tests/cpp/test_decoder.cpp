@@ -78,8 +78,10 @@ void damage_is_reported_and_never_gives_a_wrong_span(const std::string& bytes) {
     int reported = 0;
     for (int round = 0; round < 30; ++round) {
         std::string damaged = bytes;
+        // Bytes missing from the last chunk look like a cut, and a cut chunk cannot be checked.
+        const std::size_t end = bytes.size() - (round % 3 == 0 ? format::event_chunk_bytes : 0);
         const std::size_t at =
-            sizeof(format::file_header) + random() % (bytes.size() - sizeof(format::file_header));
+            sizeof(format::file_header) + random() % (end - sizeof(format::file_header));
         if (round % 3 == 0) {
             damaged.erase(at, 1 + random() % 100);
         } else {
