@@ -140,10 +140,15 @@ void a_signal_traces_a_listening_program() {
     std::filesystem::remove(path);
 }
 
+// A forked child abandons what its parent's other threads held, which is no leak of its own.
+bool forked = false;
+extern "C" [[gnu::visibility("default")]] int __lsan_is_turned_off() { return forked; }
+
 // By now libkineto's configuration thread runs, and its destructor would join it for ever.
 void a_forked_child_records_as_itself_and_exits() {
     const pid_t child = fork();
     if (child == 0) {
+        forked = true;
         alarm(60);
         assert(has(xsigma::listen().message(), "forked"));
 #if !defined(__SANITIZE_THREAD__)  // it allows no new thread after such a fork
