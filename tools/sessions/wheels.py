@@ -94,7 +94,8 @@ def wheels(session: nox.Session) -> None:
 
     for name in wanted:
         python = Path(session.bin, "python")
-        if name in PYTHONS and name != OWN_PYTHON:
+        # Debian's Python has headers that only Debian's compiler finds.
+        if name in PYTHONS and not (name == OWN_PYTHON and args.system_compiler):
             python = conda_prefix(session, f"python{name}", f"python={name}") / "bin" / "python"
         if name in BACK_ENDS:
             _build(

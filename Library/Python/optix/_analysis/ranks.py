@@ -90,7 +90,7 @@ class RankTable:
             self._shortest[index] = np.minimum(self._shortest[index], durations)
             self._members[index] += 1
         totals = [(self._series[key], times.sum()) for key, times in part.collectives.items()]
-        rank.series = np.vstack([rank.series, *totals])
+        rank.series = np.vstack([rank.series, np.array(totals, np.int64).reshape(-1, 2)])
         names = [
             (self._names.setdefault(name, len(self._names)), time)
             for name, time in part.heaviest.items()
