@@ -24,7 +24,7 @@ HOSTILE = [
     "</script><script>document.title='run'</script>",
     '<img src="missing.png" onerror="document.title=1">',
     '<a href="missing.html">link</a><br><b>b</b>',
-    "%{x} &amp; &lt; $x^2$ `tick` <!-- 😀",
+    "%{x} &amp; &lt; $x^2$ `t` <!-- 😀",
     "2024-01-01",
     "__proto__",
 ]
