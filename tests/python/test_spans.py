@@ -285,8 +285,25 @@ def test_the_monotonic_clock_serves_where_the_counter_cannot(python):
 
 def test_importing_optix_loads_nothing_heavy(python):
     program = """
-        import sys, threading, optix
-        print([m for m in ("numpy", "rich", "msgspec", "plotly") if m in sys.modules])
+        import sys, __future__, atexit
+        before = set(sys.modules)
+        import optix
+        print([name for name in set(sys.modules) - before if not name.startswith("optix")])
         print("xsigma_backend" in open("/proc/self/maps").read())
     """
     assert python(program).stdout == "[]\nFalse\n"
+
+
+def test_the_interpreter_specialises_the_look_up_of_span(python):
+    program = """
+        import dis, optix
+
+        def work():
+            with optix.span("x"):
+                pass
+
+        for _ in range(1000):
+            work()
+        dis.dis(work, adaptive=True)
+    """
+    assert "LOAD_ATTR_MODULE" in python(program).stdout

@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import os
-import subprocess
 import sys
-from typing import Any
 
 from optix._native import recorder
 from optix._version import version
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any
 
 NOT_INSTALLED = "it is not installed; "
 _WHEEL_FOLDERS = {"cuda": "cuda13", "rocm": "rocm", "xpu": "xpu"}
@@ -27,6 +29,8 @@ if not any(hasattr(library, name) for name in ("__itt_api_init", "__itt_task_beg
 
 
 def _collector_fault(path: str) -> str | None:
+    import subprocess
+
     try:
         tried = subprocess.run(
             [sys.executable, "-I", "-c", _TRY_COLLECTOR, path],

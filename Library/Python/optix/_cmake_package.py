@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from pathlib import Path
+import os
 
 import optix
 from optix._errors import OptixError
@@ -12,7 +12,7 @@ def cmake_dir() -> str:
     """The folder of XSigmaConfig.cmake, to pass to CMake as ``-DXSigma_DIR=...``."""
     # An editable install keeps the built files apart from the Python sources.
     for root in optix.__path__:
-        folder = Path(root, "lib", "cmake", "XSigma")
-        if (folder / "XSigmaConfig.cmake").is_file():
-            return str(folder)
+        folder = os.path.join(root, "lib", "cmake", "XSigma")
+        if os.path.isfile(os.path.join(folder, "XSigmaConfig.cmake")):
+            return folder
     raise OptixError("this optix has no CMake package; install it again from its wheel or folder")

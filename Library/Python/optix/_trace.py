@@ -3,29 +3,35 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Callable
-from functools import cached_property
-from pathlib import Path
-from typing import TYPE_CHECKING, Any
 
 from optix._errors import OptixError
-from optix._model.data import TraceData
 
+TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from collections.abc import Callable
+    from pathlib import Path
+    from typing import Any
+
     from optix._analysis.explain import Explanation
     from optix._analysis.summary import Summary
+    from optix._model.data import TraceData
 
 
 class Trace:
     """A recording, another profiler's file, or a folder of ranks. Get one from ``optix.load``."""
 
     __module__ = "optix"
+    _summary: Summary | None = None
 
     def __init__(self, data: TraceData) -> None:
         self._data = data
 
     def summary(self) -> Summary:
         """What ``optix report`` says, as a dataclass with the keys of its ``--json``."""
+        from optix._analysis.summary import summarize
+
+        if self._summary is None:
+            self._summary = summarize(self._data)
         return self._summary
 
     def explain(self, name: str) -> Explanation:
@@ -56,13 +62,7 @@ class Trace:
     def _repr_html_(self) -> str:
         from optix._render.html import embed, report_page
 
-        return embed(report_page(self._summary, self._events_at_hand))
-
-    @cached_property
-    def _summary(self) -> Summary:
-        from optix._analysis.summary import summarize
-
-        return summarize(self._data)
+        return embed(report_page(self.summary(), self._events_at_hand))
 
     @property
     def _source(self) -> str:
@@ -81,10 +81,13 @@ class _JobTrace(Trace):
 
         self._job = Job(path.absolute())
         self._summary = self._job.summary()
+        self._timeline: TraceData | None = None
 
-    @cached_property
+    @property
     def _data(self) -> TraceData:  # type: ignore[override]
-        return self._job.timeline()
+        if self._timeline is None:
+            self._timeline = self._job.timeline()
+        return self._timeline
 
     @property
     def _source(self) -> str:
@@ -94,7 +97,7 @@ class _JobTrace(Trace):
     def _events_at_hand(self) -> TraceData | None:
         from optix._job.folder import small_enough_to_draw
 
-        return self._data if small_enough_to_draw(self._summary) else None
+        return self._data if small_enough_to_draw(self.summary()) else None
 
 
 def load(path: str | os.PathLike[str]) -> Trace:
@@ -120,6 +123,8 @@ def load_data(
 
 
 def existing(path: str | os.PathLike[str]) -> Path:
+    from pathlib import Path
+
     if not os.path.exists(path):
         raise OptixError(f"{os.fspath(path) or repr('')} does not exist; check the path")
     return Path(path)

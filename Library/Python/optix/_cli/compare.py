@@ -38,7 +38,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    from optix._compare.api import compare
+    from optix._api import compare
     from optix._render.comparison import as_markdown, as_text
     from optix._render.json_text import print_json
 

@@ -1,4 +1,4 @@
-"""optix.compare."""
+"""What ``optix.compare`` does: check, measure, check again."""
 
 from __future__ import annotations
 
@@ -28,31 +28,15 @@ _Ratio = tuple[Verdict, float | None, tuple[float, float] | None]
 
 
 def compare(
-    baseline: Callable[..., Any],
-    candidate: Callable[..., Any],
-    inputs: Iterable[Any] | None = None,
-    *,
-    budget: float | str = 5.0,
-    rtol: float | None = None,
-    atol: float | None = None,
-    check: Callable[[Any, Any], object] | None = None,
-    sync: Callable[[], object] | None = None,
+    baseline: Function,
+    candidate: Function,
+    inputs: Iterable[Any] | None,
+    budget: float | str,
+    rtol: float | None,
+    atol: float | None,
+    check: Callable[[Any, Any], object] | None,
+    sync: Callable[[], object] | None,
 ) -> Comparison:
-    """Check that ``candidate`` does what ``baseline`` does, then measure how much faster it is.
-
-    Args:
-        baseline: The function that is known to be right.
-        candidate: Its replacement.
-        inputs: A tuple of arguments for each input; anything else is a single argument. The
-            functions get copies. By default they are called with no arguments.
-        budget: The most time to take, in seconds or as text such as ``"500ms"``. Every input is
-            checked even if that takes longer, and a first call's compilation is not counted.
-        rtol: The relative tolerance of floating-point values. By default it follows the dtype.
-        atol: The absolute tolerance. By default it follows the dtype and the values' size.
-        check: ``check(expected, actual)`` replaces the comparison of results. It fails by returning
-            false or by asserting. Functions that return None have their arguments passed instead.
-        sync: Waits for asynchronous work that torch, CuPy and JAX do not know of.
-    """
     began = clock.now()
     functions: dict[Side, Function] = {"baseline": baseline, "candidate": candidate}
     for name, function in (*functions.items(), ("check", check), ("sync", sync)):

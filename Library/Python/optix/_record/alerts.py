@@ -148,19 +148,13 @@ _hub = _Hub()
 _recordings = 0  # that Python has started and not stopped
 
 
-def alert(
+def add_alert(
     name: str,
     over: str,
-    callback: Callable[[AlertEvent], object] | None = None,
-    *,
-    save: str | os.PathLike[str] | None = None,
-    around: str = "2s",
+    callback: Callable[[AlertEvent], object] | None,
+    save: str | os.PathLike[str] | None,
+    around: str,
 ) -> Alert:
-    """Call ``callback(event)`` on a background thread for each span ``name`` longer than ``over``.
-
-    It watches whatever recording is running, now or later. With no callback, the event is printed.
-    ``save`` names a folder, which gets a timeline of the time ``around`` each spike.
-    """
     if not isinstance(name, str):
         raise OptixError(f"an alert needs the name of a span, not {name!r}")
     if callback is not None and not callable(callback):

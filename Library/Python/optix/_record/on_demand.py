@@ -3,8 +3,6 @@
 from __future__ import annotations
 
 from optix._errors import OptixError
-from optix._native import backend as native
-from optix._record import backends
 
 
 class Listener:
@@ -15,6 +13,8 @@ class Listener:
     @property
     def state(self) -> str:
         """One of "waiting", "warm-up", "collecting" and "processing"."""
+        from optix._native import backend as native
+
         return native.listen_state()
 
     def __repr__(self) -> str:
@@ -27,6 +27,9 @@ def listen() -> Listener:
     A request is the signal SIGUSR2, set up by the file that ``KINETO_CONFIG`` names, or comes from
     the dynolog daemon when ``KINETO_USE_DAEMON`` is set. Nothing is recorded until one arrives.
     """
+    from optix._native import backend as native
+    from optix._record import backends
+
     if failure := native.listen(backends.locations()):
         raise OptixError(failure)
     return Listener()

@@ -4,34 +4,32 @@ from __future__ import annotations
 
 import atexit
 import os
-import shutil
-import tempfile
-import threading
-import weakref
-from collections.abc import Callable, Iterable, Sequence
-from contextlib import ExitStack
-from dataclasses import dataclass
-from pathlib import Path
-from typing import TYPE_CHECKING, Self
 
 from optix._errors import OptixError, warn
 from optix._native import recorder
-from optix._record import features, inherited, output
-from optix._record.options import parse_options
 
+TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from collections.abc import Callable, Iterable, Sequence
+    from pathlib import Path
+    from typing import Self
+
     from optix._analysis.percentiles import Percentiles
     from optix._trace import Trace
 
 
-@dataclass(frozen=True)
 class _Running:
-    run: int | None  # None if the capture could not be written
-    pid: int
-    features: ExitStack
+    def __init__(self, run: int | None) -> None:
+        from contextlib import ExitStack
+
+        self.run = run  # None if the capture could not be written
+        self.pid = os.getpid()
+        self.features = ExitStack()
 
 
 def _remove_folder(folder: str, pid: int) -> None:
+    import shutil
+
     if os.getpid() == pid:
         shutil.rmtree(folder, ignore_errors=True)
 
@@ -83,6 +81,12 @@ class profile:
         given = dict(locals())
         for key in ("self", "path", "on_trace"):
             del given[key]
+
+        import threading
+
+        from optix._record import output
+        from optix._record.options import parse_options
+
         self._options = parse_options(**given)
         if on_trace is not None and not callable(on_trace):
             raise OptixError("on_trace must be a function that takes the finished trace")
@@ -126,6 +130,10 @@ class profile:
 
     def start(self) -> Self:
         """Start recording. A path that cannot be written is a warning, not an error."""
+        from pathlib import Path
+
+        from optix._record import features, inherited
+
         with self._lock:
             if self._running is not None:
                 raise OptixError("this recording is already running; stop it first")
@@ -147,8 +155,8 @@ class profile:
             environment = features.run_environment(
                 self._options, settings | {"follow": "1"}, self._path, run
             )
-            stack = ExitStack()
-            self._running = _Running(run, os.getpid(), stack)
+            self._running = _Running(run)
+            stack = self._running.features
             atexit.register(self.stop)
             # Features first: a helper process that one starts is no part of the program.
             stack.enter_context(features.start_features(self._options, self._path))
@@ -157,6 +165,8 @@ class profile:
 
     def stop(self) -> None:
         """Finish the capture, and call ``on_trace``."""
+        from optix._record import features, inherited, output
+
         with self._lock:
             running, self._running = self._running, None
             if running is None:
@@ -183,6 +193,11 @@ class profile:
             self.stop()
 
     def _target(self) -> str:
+        import tempfile
+        import weakref
+
+        from optix._record import output
+
         if self._asked_path is not None:
             return output.capture_for(self._asked_path)
         folder = tempfile.mkdtemp(prefix="optix-")
@@ -190,6 +205,8 @@ class profile:
         return os.path.join(folder, "run.optix")
 
     def _convert(self) -> None:
+        from optix._record import output
+
         assert self._path is not None
         try:
             self._path = output.convert(self._path, self.trace._data)
@@ -199,5 +216,5 @@ class profile:
     def _go_without(self, reason: str) -> Self:
         self._no_trace = f"nothing is recorded: {reason}"
         warn(self._no_trace)
-        self._running = _Running(None, os.getpid(), ExitStack())
+        self._running = _Running(None)
         return self
