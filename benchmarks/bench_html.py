@@ -24,6 +24,8 @@ FLAGS = [
 ]
 # The number of names, and the share of calls that are slow.
 CASES = {"typical": (20, 0.01), "45% slow": (1, 0.45), "5,000 names": (5_000, 0.01)}
+NOTE_READY = """new MutationObserver(() => (window.readyAt = performance.now()))
+    .observe(document, { subtree: true, attributeFilter: ["data-ready"] })"""
 DRAWN = "() => document.querySelector('.latency .chart')?.dataset.drawn"
 SLOW_POINTS = """async () => JSON.parse(await unpack("blocks")).flat()
     .find((block) => block.type === "latency").series.flatMap((series) => series.groups)
@@ -47,14 +49,16 @@ def write_trace(path: Path, spans: int, names: int, slow_share: float) -> int:
     return int(slow.sum())
 
 
-def load(browser: Browser, path: Path) -> tuple[float, int]:
-    """Seconds until the table and the first chart are drawn, and the slow calls in the page."""
+def load(browser: Browser, path: Path) -> tuple[float, float, int]:
+    """Seconds until the tables are there, and the first chart too; and the page's slow calls."""
     with browser.new_context() as context:
         page = context.new_page()
+        page.add_init_script(NOTE_READY)
         began = time.perf_counter()
         page.goto(path.as_uri())
         page.wait_for_function(DRAWN, polling=10, timeout=120_000)
-        return time.perf_counter() - began, page.evaluate(SLOW_POINTS)
+        seconds = time.perf_counter() - began
+        return page.evaluate("readyAt") / 1000, seconds, page.evaluate(SLOW_POINTS)
 
 
 def main() -> None:
@@ -74,11 +78,13 @@ def main() -> None:
         for case, (names, slow_share) in CASES.items():
             slow = write_trace(trace, spans, names, slow_share)
             usage = measure(optix_command("report", trace, "--html", page))
-            times, kept = zip(*(load(browser, page) for _ in range(1 if quick else 3)), strict=True)
+            loads = [load(browser, page) for _ in range(1 if quick else 5)]
+            tables, times, kept = zip(*loads, strict=True)
             size, seconds = page.stat().st_size / 1e6, statistics.median(times)
             what = f"HTML, {spans:,} spans, {case}"
             row(f"{what}: write", f"{usage.seconds:.1f} s, reading included")
             row(f"{what}: size", f"{size:.1f} MB", "under 10 MB", size < 10)
+            row(f"{what}: tables", f"{statistics.median(tables):.2f} s")
             row(f"{what}: load", f"{seconds:.2f} s", "under 2 s", seconds < 2)
             row(f"{what}: outliers", f"{kept[0]:,} of {slow:,}", "all", kept[0] == slow)
 

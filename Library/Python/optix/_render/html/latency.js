@@ -123,7 +123,7 @@ function drawLatency(block) {
       {
         barmode: "overlay",
         // With room left for the labels, plotly need not draw a second time to make some.
-        margin: { l: 72, r: 16, t: 40, b: 56 },
+        margin: { l: 72, r: 32, t: 42, b: 56 },
         showlegend: true,
         legend: { orientation: "h", x: 0, y: 1, yanchor: "bottom", itemsizing: "constant" },
         xaxis: axis({
