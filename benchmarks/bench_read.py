@@ -106,10 +106,14 @@ def main() -> None:
         raise SystemExit(f"{longer} should have ten times the spans of {path}")
 
     runs: dict[str, list[Usage]] = {"optix": [], "json": [], "tenfold": []}
+    hta_runs = []
     for _ in range(1 if quick else 3):
         runs["optix"].append(measure(optix_command("report", path)))
         runs["json"].append(measure([sys.executable, "-c", JSON_LOAD, path]))
         runs["optix"].append(measure(optix_command("report", path)))
+        if importlib.util.find_spec("hta"):
+            hta_runs.append(measure([sys.executable, "-c", HTA_LOAD, path.parent]))
+            runs["optix"].append(measure(optix_command("report", path)))
         runs["tenfold"].append(measure(optix_command("report", longer)))
     optix, loading, ten = map(median, runs.values())
 
@@ -120,8 +124,8 @@ def main() -> None:
     ratio = optix.seconds / loading.seconds
     measured = f"{optix.seconds:.2f} s / {loading.seconds:.2f} s = {ratio:.2f}"
     target("optix report / json.load", measured, "at most 0.5", ratio <= 0.5)
-    if importlib.util.find_spec("hta"):
-        hta = measure([sys.executable, "-c", HTA_LOAD, path.parent])
+    if hta_runs:
+        hta = median(hta_runs)
         ratio = hta.seconds / optix.seconds
         measured = f"{hta.seconds:.1f} s / {optix.seconds:.2f} s = {ratio:.1f}"
         target("HolisticTraceAnalysis load / optix report", measured, "at least 10", ratio >= 10)
