@@ -220,7 +220,7 @@ def test_memory_is_bounded_and_every_record_is_kept_or_counted(program, tmp_path
             work = Work(b"cudaLaunchKernel", b"k", KERNEL, 0, 7, 0, time.monotonic_ns(), 1)
             for _ in range(500_000):
                 driver.stand_in_submit(ctypes.byref(work))
-        assert peak_mb() - before < 100, peak_mb() - before
+        assert peak_mb() - before < 80, peak_mb() - before
     """
     program(source)
     summary = optix.load(tmp_path / "run.optix").summary()
