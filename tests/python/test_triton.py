@@ -1,5 +1,6 @@
 """Real Triton, which `nox -s triton` installs."""
 
+import importlib.metadata
 import importlib.util
 import json
 import re
@@ -28,6 +29,8 @@ def kernels(cli):
 
 
 def test_the_walk_through_finds_the_time_that_no_report_explains(cli, tmp_path):
+    if not importlib.metadata.version("triton").startswith("3.9."):
+        pytest.skip("the kernel is slow in this way with Triton 3.9: nox -s triton")
     shutil.copytree(ROOT / "examples", tmp_path / "examples")
     page = (ROOT / "docs" / "compilation.md").read_text(encoding="utf-8")
     blocks = re.findall(r"<!-- run by: triton -->\n```sh\n(.*?)```", page, re.S)
