@@ -7,6 +7,12 @@ from pathlib import Path
 import pytest
 
 
+@pytest.fixture(autouse=True)
+def buffered_output(monkeypatch):
+    """Programs under test buffer as a user's would, though container images often turn that off."""
+    monkeypatch.delenv("PYTHONUNBUFFERED", raising=False)
+
+
 @pytest.fixture(scope="session")
 def data():
     """The folder of real traces and compiler reports."""

@@ -90,12 +90,23 @@ def test_closed_streams_change_neither_status_nor_output(
     assert execute("sh", "-c", command, status=3).stdout == printed
 
 
-def test_the_status_is_the_programs_when_nobody_reads_the_summary(script, tmp_path):
+@pytest.mark.parametrize(
+    ("command", "work", "status"),
+    [
+        (["-m", "optix", "run"], "pass", 3),
+        (["-m", "optix", "run"], "with optix.span('x'): pass", 3),
+        (["-m", "optix", "run", "--no-such-flag"], "pass", 2),
+        ([], "with optix.profile('program.py/unwritable.optix'): pass", 3),
+        ([], "with optix.hotspots(): pass", 3),
+    ],
+)
+def test_the_status_stands_when_nobody_reads_stderr(script, tmp_path, command, work, status):
     unread, pipe = os.pipe()
     os.close(unread)
-    command = [sys.executable, "-m", "optix", "run", script("raise SystemExit(3)")]
+    command = [sys.executable, *command, script(f"import optix\n{work}\nraise SystemExit(3)")]
     with open(pipe, "wb") as stderr:
-        assert subprocess.run(command, cwd=tmp_path, stderr=stderr, check=False).returncode == 3
+        result = subprocess.run(command, cwd=tmp_path, stderr=stderr, check=False)
+    assert result.returncode == status
 
 
 @linux_only

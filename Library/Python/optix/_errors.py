@@ -1,5 +1,8 @@
 """The one exception and the one warning that optix raises."""
 
+import io
+import sys
+
 
 class OptixError(Exception):
     """Bad input or usage. The message is one line that names the cause and the fix."""
@@ -13,10 +16,21 @@ def warn(message: str) -> None:
     The warnings module is avoided because ``-W error`` would turn a profiler's problem into an
     exception in the program being watched.
     """
-    import sys
+    write_stderr(f"optix: warning: {message}\n")
 
+
+def write_stderr(text: str) -> None:
+    """Never fails, and leaves nothing buffered: a failed flush at exit makes the status 120."""
+    stream = sys.stderr
     try:
-        if sys.stderr is not None:  # print() would take the program's stdout instead
-            print(f"optix: warning: {message}", file=sys.stderr)
+        if stream is sys.__stderr__ and isinstance(stream, io.TextIOWrapper):
+            stream.flush()
+            file = stream.buffer
+            raw = file.raw if isinstance(file, io.BufferedWriter) else file
+            data = text.encode(stream.encoding, "backslashreplace")
+            while data and (written := raw.write(data)):
+                data = data[written:]
+        elif stream is not None:
+            stream.write(text)
     except (OSError, ValueError):
         return

@@ -7,7 +7,7 @@ import re
 import sys
 
 from optix._cli import formats
-from optix._errors import OptixError
+from optix._errors import OptixError, write_stderr
 
 EXAMPLE = "optix diff main.optix branch.optix --fail-over 5%"
 
@@ -68,5 +68,5 @@ def run(args: argparse.Namespace) -> int:
         sys.stdout.flush()
         first, more = regressions[0].name[:200], len(regressions) - 1
         others = f" and {more} more are" if more else " is"
-        print(f"optix: {first!r}{others} over {args.fail_over * 100:g}% slower", file=sys.stderr)
+        write_stderr(f"optix: {first!r}{others} over {args.fail_over * 100:g}% slower\n")
     return int(bool(regressions))

@@ -9,7 +9,7 @@ import sys
 from collections.abc import Sequence
 from typing import NoReturn
 
-from optix._errors import OptixError
+from optix._errors import OptixError, write_stderr
 
 # A command's module has ``EXAMPLE``, ``configure(parser)`` and ``run(args) -> int``. Only the
 # module of the command given is imported.
@@ -59,8 +59,17 @@ def build_parser(commands: Sequence[str] = tuple(COMMANDS)) -> argparse.Argument
 
 def _fail(message: str) -> int:
     line = "".join(char if char.isprintable() else ascii(char)[1:-1] for char in message)
-    print(f"optix: {line}", file=sys.stderr)
+    write_stderr(f"optix: {line}\n")
     return 2
+
+
+def _give_up_on_broken_stderr() -> None:
+    """Otherwise Python's last flush fails, and replaces the exit status."""
+    try:
+        if sys.stderr:
+            sys.stderr.flush()
+    except OSError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stderr.fileno())
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -82,4 +91,6 @@ def main(argv: Sequence[str] | None = None) -> int:
         return _fail(f"{error.filename}: {error.strerror}" if error.filename else str(error))
     except KeyboardInterrupt:
         return 130
+    finally:
+        _give_up_on_broken_stderr()
     return status

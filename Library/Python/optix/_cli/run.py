@@ -170,6 +170,4 @@ def run(args: argparse.Namespace) -> int:
                 _summarise(finished.path, options, as_json=output.wants_json(path))
             except (OptixError, OSError, MemoryError) as error:
                 warn(f"cannot summarise {finished.path}: {error}")
-            except SystemExit:  # rich's answer to a closed pipe; the status is still the program's
-                os.dup2(os.open(os.devnull, os.O_WRONLY), 2)
     return _exit_like(finished.returncode)

@@ -18,7 +18,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any, Self
 
-from optix._errors import OptixError, warn
+from optix._errors import OptixError, warn, write_stderr
 from optix._record.sampler.client import Sampler
 
 _SAMPLE_RATE = 100
@@ -130,4 +130,7 @@ class Watch:
             data = sample_notes.add_samples(data, results, self._periods, only_watched=True)
         duration = sum(end - start for _, start, end in self._periods)
         result = find_hotspots(self._title, duration, counted, data, self._why_unsampled)
-        print_hotspots(result, make_console(stderr=True))
+        console = make_console(stderr=True)
+        with console.capture() as printed:
+            print_hotspots(result, console)
+        write_stderr(printed.get())

@@ -30,7 +30,8 @@ class _Console(Console):
 def make_console(*, stderr: bool = False) -> Console:
     """A console that treats every string as text: no markup, emoji codes or highlighting."""
     stream = sys.stderr if stderr else sys.stdout
-    if isinstance(stream, io.TextIOWrapper) and not stream.encoding.lower().startswith("utf"):
+    # stderr escapes what it cannot encode already, and may be a watched program's.
+    if not stderr and isinstance(stream, io.TextIOWrapper) and stream.encoding[:3].lower() != "utf":
         stream.reconfigure(errors="replace")
     piped = not _is_terminal(stream) and not os.environ.get("COLUMNS")
     return _Console(
