@@ -57,12 +57,14 @@ def planted_spikes(folder: Path, each: int) -> None:
     os.sched_setaffinity(0, allowed)
     del heap
     result = session.trace.explain("request")
-    right = Counter(o.cause for o in result.outliers if plan[o.index] == o.cause)
+    given = {o.index: o.cause for o in result.outliers}
+    right = sum(plan[index] == cause for index, cause in given.items())
     total = each * len(CAUSES)
-    met = right.total() >= 0.95 * total
-    row(f"planted spikes ({result.source})", f"{right.total()} of {total} right", ">= 95%", met)
+    met = right >= 0.95 * total
+    row(f"planted spikes ({result.source})", f"{right} of {total} right", ">= 95%", met)
     for cause in CAUSES:
-        row(f"  {cause}", f"{right[cause]} of {each}")
+        answers = Counter(given.get(i, "not slow") for i, p in enumerate(plan) if p == cause)
+        row(f"  {cause}", ", ".join(f"{n} {answer}" for answer, n in answers.most_common()))
     row("  other calls found slow", str(sum(plan[o.index] is None for o in result.outliers)))
 
 
