@@ -32,8 +32,6 @@ def install_optix(session: nox.Session, *requirements: str, **defines: str) -> P
     """Install the checkout, built with these CMake variables. Returns the build tree, which is
     kept for the next run."""
     prepare_compiler(session)
-    # Bytecode is written on first import instead, and only for the modules that are used.
-    session.env["PYTHONDONTWRITEBYTECODE"] = ""
     session.install(
         "--no-compile", *group("build"), *PROJECT["project"]["dependencies"], *requirements
     )
