@@ -7,7 +7,7 @@ import importlib
 import os
 import sys
 from collections.abc import Sequence
-from typing import NoReturn
+from typing import NoReturn, TextIO
 
 from optix._errors import OptixError, write_stderr
 
@@ -63,13 +63,17 @@ def _fail(message: str) -> int:
     return 2
 
 
-def _give_up_on_broken_stderr() -> None:
-    """Otherwise Python's last flush fails, and replaces the exit status."""
+def _discard(stream: TextIO) -> None:
+    """For a broken stream. Otherwise Python's last flush fails, and replaces the exit status."""
+    os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
+
+
+def _flush_stderr() -> None:
     try:
         if sys.stderr:
             sys.stderr.flush()
     except OSError:
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stderr.fileno())
+        _discard(sys.stderr)
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -83,14 +87,13 @@ def main(argv: Sequence[str] | None = None) -> int:
             sys.stdout.flush()
     except OptixError as error:
         return _fail(str(error))
-    except BrokenPipeError:
-        # The reader left, as `head` does. Python would complain again when it flushes at exit.
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+    except BrokenPipeError:  # the reader left, as `head` does
+        _discard(sys.stdout)
         return 0
     except OSError as error:
         return _fail(f"{error.filename}: {error.strerror}" if error.filename else str(error))
     except KeyboardInterrupt:
         return 130
     finally:
-        _give_up_on_broken_stderr()
+        _flush_stderr()
     return status

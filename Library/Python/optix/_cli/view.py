@@ -13,7 +13,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from optix._cli.narrowing import add_input, pass_on_warnings, read_timeline
-from optix._errors import OptixError, warn
+from optix._errors import OptixError, warn, write_stderr
 from optix._export.formats import writer_for
 from optix._export.viewer import Viewer
 from optix._render.terminal import progress
@@ -42,7 +42,7 @@ def run(args: argparse.Namespace) -> int:
             _prepare(args, trace)
             with suppress(KeyboardInterrupt):
                 print(viewer.url, flush=True)
-                print("Open that address to see the timeline. Ctrl-C stops.", file=sys.stderr)
+                write_stderr("Open that address to see the timeline. Ctrl-C stops.\n")
                 if _has_browser():
                     threading.Thread(target=webbrowser.open, args=[viewer.url], daemon=True).start()
                 viewer.serve_forever()
