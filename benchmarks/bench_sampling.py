@@ -35,6 +35,7 @@ import optix
 
 TARGET = 0.01
 _ROUND_S = 0.24
+_SETTLING_S = 0.35  # starting has a target of its own
 VECTOR = np.random.default_rng(0).random(50_000)
 TEXT = VECTOR.tobytes()[:30_000]
 
@@ -136,7 +137,10 @@ def timed(work: Work, sampler: Sampler, threads: int) -> tuple[float, float]:
     """
     own = [Path("/proc/thread-self")]
     with sampler() as tasks, idle_threads(threads):
-        time.sleep(0.15 if threads else 0)
+        settled = time.perf_counter() + _SETTLING_S
+        while time.perf_counter() < settled:
+            with optix.span("call"):
+                work()
         calls, used, queued = 0, scheduled(tasks, 0), scheduled(own, 1)
         began = time.perf_counter()
         while (elapsed := time.perf_counter() - began) < _ROUND_S:

@@ -61,6 +61,7 @@ void listen_to_capture(bool on) noexcept {
 
 XSIGMA_THREAD_LOCAL cursor* this_cursor = &no_log;
 std::atomic<void (*)() noexcept> span_observer{nullptr};
+std::atomic<void (*)(std::int64_t) noexcept> event_observer{nullptr};
 std::atomic<void (*)() noexcept> first_event_observer{nullptr};
 std::atomic<void (*)(std::uint64_t, context_id) noexcept> task_observer{nullptr};
 
@@ -132,7 +133,7 @@ bool thread_log::renew() {
 void thread_log::own_up(std::int64_t began_ns) noexcept {
     constexpr std::int64_t notable_ns = 100'000;
     const std::int64_t took = platform::monotonic_ns() - began_ns;
-    if (took < notable_ns || thread_observer == nullptr || name_.rfind("optix-", 0) == 0) return;
+    if (took < notable_ns || thread_observer == nullptr || is_ours()) return;
     record_stall(stall_cause::profiler, tid_, began_ns + capture_->file.epoch_offset_ns(), took, 0);
 }
 
@@ -195,6 +196,8 @@ bool thread_log::reserve(std::size_t words) noexcept {
         errno = error;
         if (!renewed) return false;
     }
+    if (const auto observer = event_observer.load(); observer != nullptr && !is_ours())
+        observer(tid_);
     allow_fast_path();
     return true;
 }
@@ -292,6 +295,13 @@ void recording::observe_spans(void (*observer)() noexcept) noexcept {
     const std::lock_guard<std::mutex> lock(all.mutex);
     span_observer = observer;
     all.stop_fast_paths();
+}
+
+void recording::observe_events(void (*observer)(std::int64_t) noexcept) noexcept {
+    registry& all = registry::get();
+    const std::lock_guard<std::mutex> lock(all.mutex);
+    event_observer = observer;
+    if (observer != nullptr) all.stop_fast_paths();
 }
 
 void recording::before_fork() noexcept { registry::get().mutex.lock(); }

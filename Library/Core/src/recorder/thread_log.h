@@ -75,6 +75,7 @@ private:
     friend struct recording;
     friend struct registry;
 
+    bool is_ours() const noexcept { return name_.rfind("optix-", 0) == 0; }
     bool renew();
     void own_up(std::int64_t began_ns) noexcept;
     void leave_chunk() noexcept;
@@ -104,6 +105,9 @@ extern std::atomic<void (*)() noexcept> span_observer;
 extern std::atomic<void (*)() noexcept> first_event_observer;
 extern std::atomic<void (*)(std::uint64_t task, context_id context) noexcept> task_observer;
 
+// While set, the program's threads call it on the probes' slow path; see observe_events().
+extern std::atomic<void (*)(std::int64_t tid) noexcept> event_observer;
+
 // The capture that all threads write to.
 struct recording {
     static std::shared_ptr<capture> current() noexcept;
@@ -120,6 +124,9 @@ struct recording {
     static void list_active_threads(std::vector<active_thread>& threads);
     // Sets span_observer, which keeps the probes on their slow path. Null takes it back.
     static void observe_spans(void (*observer)() noexcept) noexcept;
+    // Sets event_observer, and sends each thread's next event down the slow path. Null takes it
+    // back.
+    static void observe_events(void (*observer)(std::int64_t tid) noexcept) noexcept;
 
     static void before_fork() noexcept;
     static void after_fork(bool in_child) noexcept;

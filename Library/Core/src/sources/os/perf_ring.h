@@ -1,4 +1,4 @@
-// A buffer that the kernel writes one perf event's records to.
+// A perf event, and the buffer that the kernel writes its records to.
 #pragma once
 
 #include <linux/perf_event.h>
@@ -9,9 +9,25 @@
 
 namespace xsigma::detail::os {
 
+constexpr std::uint16_t preempted_flag = 1U << 14;  // PERF_RECORD_MISC_SWITCH_OUT_PREEMPT
+
 struct perf_record {
     perf_event_header header;
     std::array<std::uint64_t, 6> words;  // the first of those that follow the header
+};
+
+// An event that needs no privileges.
+perf_event_attr software_event(std::uint64_t kind) noexcept;
+
+// Closing it leaves errno as it was.
+class perf_descriptor {
+public:
+    perf_descriptor(perf_event_attr event, std::int64_t tid, int group = -1) noexcept;
+    perf_descriptor(const perf_descriptor&) = delete;
+    perf_descriptor& operator=(const perf_descriptor&) = delete;
+    ~perf_descriptor();
+
+    const int number;  // negative on failure, with errno set
 };
 
 // The mapping keeps the event alive, so its descriptor can be closed: the program's limit on

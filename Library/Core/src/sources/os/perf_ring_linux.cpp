@@ -1,6 +1,7 @@
 #if defined(__linux__)
 
 #include <sys/mman.h>
+#include <sys/syscall.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -20,6 +21,25 @@ std::atomic<std::size_t> locked_bytes{0};
 std::size_t page_bytes() noexcept { return static_cast<std::size_t>(::sysconf(_SC_PAGESIZE)); }
 
 }  // namespace
+
+perf_event_attr software_event(std::uint64_t kind) noexcept {
+    perf_event_attr event{};
+    event.size = PERF_ATTR_SIZE_VER5;
+    event.type = PERF_TYPE_SOFTWARE;
+    event.config = kind;
+    event.exclude_kernel = event.exclude_hv = 1;
+    return event;
+}
+
+perf_descriptor::perf_descriptor(perf_event_attr event, std::int64_t tid, int group) noexcept
+    : number(static_cast<int>(::syscall(SYS_perf_event_open, &event, static_cast<pid_t>(tid), -1,
+                                        group, PERF_FLAG_FD_CLOEXEC))) {}
+
+perf_descriptor::~perf_descriptor() {
+    const int error = errno;
+    if (number >= 0) ::close(number);
+    errno = error;
+}
 
 bool perf_ring::map(int descriptor, std::size_t bytes) noexcept {
     bytes = std::max(bytes, page_bytes());

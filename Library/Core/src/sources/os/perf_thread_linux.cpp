@@ -2,11 +2,8 @@
 #if defined(__linux__)
 
 #include <sys/ioctl.h>
-#include <sys/syscall.h>
-#include <unistd.h>
 
 #include <algorithm>
-#include <cerrno>
 #include <ctime>
 
 #include "platform/platform.h"
@@ -21,33 +18,12 @@ constexpr std::size_t largest_ring_bytes = std::size_t{512} << 10;
 constexpr std::size_t largest_record_bytes = 128;
 constexpr std::int64_t reopen_interval_ns = 250'000'000;
 constexpr std::int64_t short_sleep_ns = 2'000'000;  // not worth asking about
-constexpr std::uint16_t preempted_flag = 1U << 14;  // PERF_RECORD_MISC_SWITCH_OUT_PREEMPT
-
-class descriptor {
-public:
-    descriptor(perf_event_attr& event, std::int64_t tid, int group) noexcept
-        : number(static_cast<int>(::syscall(SYS_perf_event_open, &event, static_cast<pid_t>(tid),
-                                            -1, group, PERF_FLAG_FD_CLOEXEC))) {}
-    descriptor(const descriptor&) = delete;
-    descriptor& operator=(const descriptor&) = delete;
-    ~descriptor() {
-        const int error = errno;
-        if (number >= 0) ::close(number);
-        errno = error;
-    }
-
-    const int number;
-};
 
 perf_event_attr fault_sampler(std::uint64_t kind) noexcept {
-    perf_event_attr event{};
-    event.size = PERF_ATTR_SIZE_VER5;
-    event.type = PERF_TYPE_SOFTWARE;
-    event.config = kind;
+    perf_event_attr event = software_event(kind);
     event.sample_period = faults_per_sample;
     event.sample_type = PERF_SAMPLE_TIME | PERF_SAMPLE_ADDR | PERF_SAMPLE_CPU;
     event.sample_id_all = 1;
-    event.exclude_kernel = event.exclude_hv = 1;
     event.use_clockid = 1;
     event.clockid = CLOCK_MONOTONIC;
     return event;
@@ -62,10 +38,10 @@ struct rings {
     static std::unique_ptr<rings> open(std::int64_t tid, std::size_t bytes) {
         perf_event_attr begins = fault_sampler(PERF_COUNT_SW_PAGE_FAULTS);
         begins.context_switch = begins.task = begins.disabled = 1;
-        perf_event_attr ends = fault_sampler(PERF_COUNT_SW_PAGE_FAULTS_MIN);
-        const descriptor leader(begins, tid, -1);
+        const perf_descriptor leader(begins, tid);
         if (leader.number < 0) return nullptr;
-        const descriptor follower(ends, tid, leader.number);
+        const perf_descriptor follower(fault_sampler(PERF_COUNT_SW_PAGE_FAULTS_MIN), tid,
+                                       leader.number);
         auto result = std::make_unique<rings>();
         const bool opened = follower.number >= 0 && result->events.map(leader.number, bytes) &&
                             result->fault_ends.map(follower.number, bytes / 2) &&

@@ -11,6 +11,7 @@
 #include "platform/platform.h"
 #include "recorder/thread_log.h"
 #include "sources/os/linux.h"
+#include "sources/sampler/linux/alarm.h"
 #include "sources/sampler/linux/namer.h"
 #include "sources/sampler/linux/timers.h"
 #include "sources/sampler/linux/waits.h"
@@ -28,6 +29,10 @@ using namespace std::chrono_literals;
 constexpr auto naming_interval = 80ms, busy_naming_interval = 20ms;
 constexpr std::size_t busy_round_bytes = 500'000;
 constexpr auto calm_watch_interval = 12ms;
+// What no alarm tells of, such as a thread that a library starts, is found after this. A program
+// that has just started one may start more.
+constexpr auto longest_sleep = 40ms;
+constexpr std::int64_t settling_ns = 250'000'000;
 
 // Our threads open files all the time. With an empty table of descriptors of their own, they never
 // take a number that the program expects, or close one that it has just reused. That needs Linux
@@ -38,13 +43,13 @@ bool can_leave_descriptors() {
     return __tsan_init == nullptr && os::survives_system_call(close_range_call);
 }
 
+// `work` is told whether the thread has descriptors of its own.
 template <typename Work>
 std::thread start_thread(const char* name, bool leaves_descriptors, Work work) {
     const platform::signals_blocked blocked;
     return std::thread([=] {
         platform::name_this_thread(name);
-        if (leaves_descriptors) ::syscall(close_range_call, 0U, ~0U, unshare_flag);
-        work();
+        work(leaves_descriptors && ::syscall(close_range_call, 0U, ~0U, unshare_flag) == 0);
     });
 }
 
@@ -62,7 +67,8 @@ public:
     void add_calling_thread(bool with_waits);
 
 private:
-    void watch() noexcept;
+    void watch(bool has_own_descriptors) noexcept;
+    void look_at_threads(std::vector<recording::active_thread>& active);
     void name() noexcept;
     void name_round(const std::vector<sink*>& sinks);
     void deliver(const snapshot& copy, const std::vector<sink*>& sinks);
@@ -75,7 +81,7 @@ private:
 
     std::mutex watch_mutex_;
     std::condition_variable watch_changed_;
-    bool watching_ = false;
+    std::atomic<bool> watching_{false};
     thread_timers timers_;
     wait_watcher waits_;
 
@@ -128,6 +134,7 @@ void on_first_event() noexcept {
             unwinder::fork_lock().unlock();
             only_engine = nullptr;  // a child has neither its threads nor its timers
             task_observer = nullptr;
+            alarm::forget_after_fork();
             snapshot_queue::get().forget_after_fork();
             forget_reader_after_fork();
         });
@@ -138,31 +145,47 @@ void engine::add_calling_thread(bool with_waits) {
     const std::lock_guard<std::mutex> lock(watch_mutex_);
     if (!watching_) return;
     timers_.add_calling_thread();
-    if (with_waits) waits_.notice(platform::thread_id(), ::pthread_self());
+    if (!with_waits) return;
+    waits_.notice(platform::thread_id(), ::pthread_self());
+    alarm::ring();
 }
 
-void engine::watch() noexcept {
+void engine::look_at_threads(std::vector<recording::active_thread>& active) {
+    recording::list_active_threads(active);
+    for (const auto& [tid, id] : active) {
+        address handle = 0;
+        static_assert(sizeof id == sizeof handle, "a std::thread::id is a pthread_t");
+        std::memcpy(&handle, &id, sizeof handle);
+        waits_.notice(tid, handle);
+    }
+    waits_.poll(platform::monotonic_ns());
+    if (std::string warning = timers_.maintain(platform::monotonic_ns()); !warning.empty()) {
+        const std::lock_guard<std::mutex> other(name_mutex_);
+        if (warned_.insert(warning).second) warnings_.insert(std::move(warning));
+    }
+}
+
+void engine::watch(bool has_own_descriptors) noexcept {
     std::vector<recording::active_thread> active;
+    alarm stirring(has_own_descriptors);
     std::unique_lock<std::mutex> lock(watch_mutex_);
     while (watching_) {
+        bool slept = false;
         try {
-            recording::list_active_threads(active);
-            for (const auto& [tid, id] : active) {
-                address handle = 0;
-                static_assert(sizeof id == sizeof handle, "a std::thread::id is a pthread_t");
-                std::memcpy(&handle, &id, sizeof handle);
-                waits_.notice(tid, handle);
-            }
-            waits_.poll(platform::monotonic_ns());
-            if (std::string warning = timers_.maintain(platform::monotonic_ns());
-                !warning.empty()) {
-                const std::lock_guard<std::mutex> other(name_mutex_);
-                if (warned_.insert(warning).second) warnings_.insert(std::move(warning));
-            }
+            look_at_threads(active);
+            const std::vector<std::int64_t>* running = waits_.steady_threads();
+            const std::int64_t now = platform::monotonic_ns();
+            const bool is_settled = now - timers_.changed_ns() > settling_ns;
+            lock.unlock();  // setting an alarm can take milliseconds
+            if (running == nullptr) stirring.clear();
+            slept = running != nullptr && stirring.is_silent_for(*running, now) && watching_;
+            if (slept) stirring.sleep(is_settled ? longest_sleep : calm_watch_interval);
         } catch (const std::bad_alloc&) {  // NOLINT(bugprone-empty-catch): tried again next time
         }
+        if (!lock) lock.lock();
         const std::chrono::nanoseconds interval(wait_watcher::interval_ns);
-        watch_changed_.wait_for(lock, waits_.is_calm() ? calm_watch_interval : interval);
+        if (!slept && watching_)
+            watch_changed_.wait_for(lock, waits_.is_calm() ? calm_watch_interval : interval);
     }
 }
 
@@ -258,8 +281,8 @@ std::string engine::subscribe(sink& to, int rate) {
         first_event_observer = on_first_event;
         task_observer = remember_task;
         const bool apart = can_leave_descriptors();
-        namer_ = start_thread("optix-sampler", apart, [this] { name(); });
-        watcher_ = start_thread("optix-watcher", apart, [this] { watch(); });
+        namer_ = start_thread("optix-sampler", apart, [this](bool /*own*/) { name(); });
+        watcher_ = start_thread("optix-watcher", apart, [this](bool own) { watch(own); });
         return {};
     } catch (const std::exception& error) {
         if (!running) stop();
@@ -277,6 +300,7 @@ void engine::stop() {
         waits_.finish(platform::monotonic_ns());
     }
     watch_changed_.notify_all();
+    alarm::ring();
     if (watcher_.joinable()) watcher_.join();
     std::unique_lock<std::mutex> lock(name_mutex_);
     finish_rounds(lock);

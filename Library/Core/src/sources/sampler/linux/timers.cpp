@@ -170,6 +170,7 @@ void thread_timers::disarm_all() noexcept {
     for (auto& [tid, each] : threads_) {
         disarm(each);
         each.cpu_ns = -1;
+        each.is_ours = false;
     }
     next_scan_ns_ = 0;
 }
@@ -219,7 +220,7 @@ void thread_timers::add_calling_thread() {
 
 void thread_timers::check(std::int64_t tid, thread& which, std::int64_t cpu_ns) {
     const std::int64_t ran = which.cpu_ns < 0 ? 0 : cpu_ns - which.cpu_ns;
-    if (which.cpu_ns == cpu_ns) return;
+    if (which.cpu_ns == cpu_ns || which.is_ours) return;
     if (which.timer >= 0) {
         const std::uint64_t samples = counter_of(which.signal_stack);
         if (std::exchange(which.samples, samples) != samples) which.cpu_ns = cpu_ns;
@@ -229,8 +230,9 @@ void thread_timers::check(std::int64_t tid, thread& which, std::int64_t cpu_ns) 
     }
     which.cpu_ns = cpu_ns;
     if (accepts(tid, signal_)) return arm(tid, which);
+    which.is_ours = os::is_ours(tid);
     const std::int64_t before = std::exchange(which.missed_ns, which.missed_ns + ran);
-    if (before < notable_miss_ns && which.missed_ns >= notable_miss_ns && !os::is_ours(tid)) {
+    if (before < notable_miss_ns && which.missed_ns >= notable_miss_ns && !which.is_ours) {
         warning_ = std::string("they block ") + name_of(signal_) + "; leave it out of their masks";
     }
 }
@@ -246,7 +248,7 @@ void thread_timers::scan(std::int64_t now_ns) {
         auto& [tid, which] = *each;
         if (const auto cpu_ns = cpu_time_ns(tid)) {
             check(tid, which, *cpu_ns);
-            if (which.timer < 0 && now_ns < which.found_ns + settling_ns)
+            if (which.timer < 0 && !which.is_ours && now_ns < which.found_ns + settling_ns)
                 next_scan_ns_ = now_ns + count_interval_ns;
             ++each;
         } else {
@@ -264,14 +266,13 @@ std::string thread_timers::maintain(std::int64_t now_ns) {
         disarm_all();
         if (!take_signal()) return std::string("sampling has stopped: ") + no_signal;
     }
-    bool changed = false;
     if (now_ns >= next_count_ns_) {
         next_count_ns_ = now_ns + count_interval_ns;
         struct stat folder{};  // it has a link for each thread
         ::stat("/proc/self/task", &folder);
-        changed = std::exchange(thread_count_, folder.st_nlink) != folder.st_nlink;
+        if (std::exchange(thread_count_, folder.st_nlink) != folder.st_nlink)
+            next_scan_ns_ = changed_ns_ = now_ns;
     }
-    if (changed) next_scan_ns_ = std::min(next_scan_ns_, now_ns);
     if (now_ns >= next_scan_ns_ && scans_.available(now_ns)) scan(now_ns);
     return warning_.empty() ? "" : "some threads are not sampled: " + std::exchange(warning_, {});
 }

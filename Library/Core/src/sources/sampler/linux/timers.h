@@ -27,6 +27,8 @@ public:
     void add_calling_thread();
     // Call it every few milliseconds. Returns a warning, or nothing.
     std::string maintain(std::int64_t now_ns);
+    // When a thread was last seen to come or go.
+    std::int64_t changed_ns() const noexcept { return changed_ns_; }
 
 private:
     struct thread {
@@ -36,6 +38,7 @@ private:
         std::int64_t cpu_ns = -1;  // when it was last known to be sampled, or looked at
         std::uint64_t samples = 0;
         std::int64_t missed_ns = 0;
+        bool is_ours = false;
     };
 
     bool take_signal() noexcept;
@@ -52,6 +55,7 @@ private:
     std::string warning_;
 
     std::uint64_t thread_count_ = 0;
+    std::int64_t changed_ns_ = 0;
     std::int64_t next_scan_ns_ = 0;
     std::int64_t next_count_ns_ = 0;
     allowance scans_{400, 20'000'000};

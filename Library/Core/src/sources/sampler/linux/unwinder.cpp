@@ -15,8 +15,9 @@ namespace xsigma::detail::sampler {
 namespace {
 
 constexpr std::size_t most_frames = 1024;
-constexpr std::size_t page_bytes = 4096, cached_pages = 256;
-constexpr std::size_t cached_rules = 2048;
+// A search of a large library's tables reads a few bytes from each of many places.
+constexpr std::size_t block_bytes = 512, cached_blocks = 4096;
+constexpr std::size_t cached_rules = 4096;
 constexpr std::size_t searched_bytes = 16384;
 constexpr int most_guesses = 4, most_resumptions = 3;
 [[maybe_unused]] constexpr address largest_function = 128 << 10;
@@ -38,8 +39,8 @@ struct unwinder::state {
     unw_addr_space_t space = nullptr;
     std::uint64_t generation = 0;
     std::unordered_set<address> roots = {};
-    address page_starts[cached_pages] = {};
-    std::unique_ptr<char[]> pages{new char[cached_pages * page_bytes]};
+    address block_starts[cached_blocks] = {};
+    std::unique_ptr<char[]> blocks{new char[cached_blocks * block_bytes]};
 
     std::unordered_map<std::int64_t, std::vector<native_frame>> last_stacks = {};  // by thread
 
@@ -55,16 +56,16 @@ struct unwinder::state {
             return true;
         }
         for (char* out = static_cast<char*>(to); count != 0;) {
-            const address start = from / page_bytes * page_bytes;
-            const std::size_t slot = (start * 0x9E3779B97F4A7C15U >> 40) % cached_pages;
-            char* page = &pages[slot * page_bytes];
-            if (page_starts[slot] != start || start == 0) {
+            const address start = from / block_bytes * block_bytes;
+            const std::size_t slot = (start * 0x9E3779B97F4A7C15U >> 40) % cached_blocks;
+            char* block = &blocks[slot * block_bytes];
+            if (block_starts[slot] != start || start == 0) {
                 if (!modules.is_mapped(from)) return false;
-                page_starts[slot] = read_memory(start, page, page_bytes) == page_bytes ? start : 0;
-                if (page_starts[slot] == 0) return false;
+                block_starts[slot] = read_memory(start, block, block_bytes) == block_bytes ? start : 0;
+                if (block_starts[slot] == 0) return false;
             }
-            const std::size_t part = std::min(count, start + page_bytes - from);
-            out = std::copy_n(page + (from - start), part, out);
+            const std::size_t part = std::min(count, start + block_bytes - from);
+            out = std::copy_n(block + (from - start), part, out);
             from += part;
             count -= part;
         }
@@ -94,7 +95,7 @@ struct unwinder::state {
         const bool found = modules.find(pc) != nullptr;
         if (std::exchange(generation, modules.generation()) != modules.generation()) {
             unw_flush_cache(space, 0, 0);
-            std::fill_n(page_starts, cached_pages, 0);
+            std::fill_n(block_starts, cached_blocks, 0);
             roots.clear();
             last_stacks.clear();
         }

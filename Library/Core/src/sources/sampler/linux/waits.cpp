@@ -10,7 +10,8 @@ namespace {
 
 // Threads that have waited this long take turns to be looked at, unless they record an event.
 constexpr std::int64_t long_wait_ns = 100'000'000;
-constexpr std::size_t long_waits_per_poll = 4;
+constexpr std::int64_t turn_ns = 1'000'000;
+constexpr int polls_until_steady = 4;
 // A flight recorder overwrites what it was told of a wait that never ends.
 constexpr std::int64_t report_interval_ns = 10'000'000'000;
 // Once short waits have used up their allowance, those shorter than this are passed over.
@@ -106,6 +107,7 @@ bool wait_watcher::look(thread& which, std::int64_t now_ns) {
     const bool noticed = std::exchange(which.noticed, false);
     const std::int64_t cpu_before = std::exchange(which.cpu_ns, *cpu_ns);
     which.seen_ns = now_ns;
+    which.ran_throughout = 4 * ran >= 3 * elapsed;
     if (ran == 0 && which.waiting) {
         if (now_ns - which.reported_ns >= report_interval_ns) report(which, now_ns, false);
         return true;
@@ -137,15 +139,22 @@ bool wait_watcher::look(thread& which, std::int64_t now_ns) {
 }
 
 void wait_watcher::poll(std::int64_t now_ns) {
-    const std::size_t turns = threads_.size() / long_waits_per_poll + 1;
-    turn_ = (turn_ + 1) % turns;
+    const std::size_t count = std::max<std::size_t>(threads_.size(), 1), first = turn_ % count;
+    const auto turns =
+        static_cast<std::size_t>((now_ns - std::exchange(polled_ns_, now_ns)) / turn_ns);
+    turn_ = first + turns;
+    running_.clear();
+    ++steady_polls_;
     for (std::size_t i = 0; i < threads_.size();) {
         thread& each = threads_[i];
         if (each.noticed || each.waiting) stirred_ns_ = now_ns;
-        const bool rests = each.waiting && !each.noticed &&
-                           now_ns - each.idle_since_ns > long_wait_ns &&
-                           i / long_waits_per_poll != turn_;
-        if (rests || look(each, now_ns)) {
+        const auto rests = [&] {
+            return each.waiting && now_ns - each.idle_since_ns > long_wait_ns;
+        };
+        const bool is_due = each.noticed || !rests() || (i + count - first) % count < turns;
+        if (!is_due || look(each, now_ns)) {
+            if (!each.waiting) running_.push_back(each.tid);
+            if (each.waiting ? !rests() : !each.ran_throughout) steady_polls_ = 0;
             ++i;
             continue;
         }
@@ -155,6 +164,11 @@ void wait_watcher::poll(std::int64_t now_ns) {
         threads_.pop_back();
     }
     is_calm_ = now_ns - stirred_ns_ > calm_ns;
+    steady_polls_ = std::min(steady_polls_, polls_until_steady);
+}
+
+const std::vector<std::int64_t>* wait_watcher::steady_threads() const noexcept {
+    return steady_polls_ == polls_until_steady ? &running_ : nullptr;
 }
 
 void wait_watcher::finish(std::int64_t now_ns) {

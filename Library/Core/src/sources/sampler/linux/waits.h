@@ -22,8 +22,11 @@ public:
     // Whether every thread has run for long with no wait and no event. A wait of a few milliseconds
     // would be a trifle in such a span, so polls may be further apart.
     bool is_calm() const noexcept { return is_calm_; }
+    // The threads that are running, if for some polls they have run without a break and all others
+    // have long been waiting. Else null.
+    const std::vector<std::int64_t>* steady_threads() const noexcept;
 
-    // Call it at each interval.
+    // Call it at each interval, or later if the threads are steady and none has stirred.
     void poll(std::int64_t now_ns);
     // Ends every wait, and forgets the threads.
     void finish(std::int64_t now_ns);
@@ -38,6 +41,7 @@ private:
         std::int64_t tid;
         address handle;
         bool noticed = false;
+        bool ran_throughout = false;  // since it was looked at before
         std::int64_t seen_ns = 0;
         std::int64_t cpu_ns = 0;
         std::int64_t idle_since_ns = 0;
@@ -53,8 +57,11 @@ private:
 
     std::vector<thread> threads_;
     std::unordered_map<std::int64_t, std::size_t>
-        index_;  // past the end for one of our own threads
-    std::size_t turn_ = 0;
+        index_;             // past the end for one of our own threads
+    std::size_t turn_ = 0;  // the next of the resting threads to be looked at
+    std::int64_t polled_ns_ = 0;
+    std::vector<std::int64_t> running_;
+    int steady_polls_ = 0;
     std::int64_t stirred_ns_ = 0;
     bool is_calm_ = true;
     std::unordered_map<address, address> script_states_;
