@@ -33,6 +33,21 @@ def test_a_child_finds_a_capture_whose_path_is_not_ascii(cli, script, tmp_path):
     assert read_rows(tmp_path / "größe 測定.optix").calls() == {"work": 1}
 
 
+def test_threads_that_end_leave_the_others_and_the_program_unharmed(python, tmp_path):
+    python("""
+        import threading, optix
+        def work():
+            with optix.span("work"):
+                optix.current()
+        with optix.profile("run.optix", functions=True, include="nothing"):
+            for _ in range(50):
+                threads = [threading.Thread(target=work) for _ in range(4)]
+                for thread in threads: thread.start()
+                for thread in threads: thread.join()
+    """)
+    assert read_rows(tmp_path / "run.optix").calls() == {"work": 200}
+
+
 def test_torch_for_a_program_that_has_no_python_to_import_it_is_warned_of(cli):
     program = ["cmd", "/c", "exit"] if sys.platform == "win32" else ["true"]
     assert "--torch recorded no operator" in cli("run", "--torch", "--", *program).stderr

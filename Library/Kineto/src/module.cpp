@@ -27,7 +27,11 @@ tracer* current() {
 }
 
 const char* keep(std::string text) {
+#if defined(__MINGW32__)  // which would free it before it ran its destructor
+    thread_local std::string& kept = *new std::string;
+#else
     thread_local std::string kept;
+#endif
     kept = std::move(text);
     return kept.c_str();
 }

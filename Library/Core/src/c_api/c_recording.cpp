@@ -6,6 +6,7 @@
 #include <xsigma/profiler.h>
 
 #include "c_api/conversions.h"
+#include "platform/platform.h"
 #include "session/session.h"
 
 using namespace xsigma;
@@ -13,7 +14,9 @@ using namespace xsigma::detail;
 
 namespace {
 
-thread_local std::string last_error;
+struct last_error {
+    std::string text;
+};
 std::atomic<kineto_profiler*> running{nullptr};
 
 profiler_options options_of(const xsigma_options& given) {
@@ -40,10 +43,12 @@ void stop_at_exit() { delete running.exchange(nullptr); }
 }  // namespace
 
 int xsigma::detail::fail(std::string_view message) noexcept {
+    auto* const last = platform::per_thread<last_error>();
+    if (last == nullptr) return -1;
     try {
-        last_error = message;
+        last->text = message;
     } catch (const std::bad_alloc&) {
-        last_error.clear();
+        last->text.clear();
     }
     return -1;
 }
@@ -75,4 +80,7 @@ int xsigma_stop() try {
     return fail(error.what());
 }
 
-const char* xsigma_error() { return last_error.c_str(); }
+const char* xsigma_error() {
+    const auto* last = platform::per_thread<last_error>();
+    return last != nullptr ? last->text.c_str() : "";
+}

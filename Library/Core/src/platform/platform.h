@@ -3,6 +3,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <new>
 #include <string>
 #include <string_view>
 #include <system_error>
@@ -23,9 +24,25 @@ XSIGMA_API std::int64_t monotonic_ns() noexcept;
 // Whether the CPU's counter runs at one rate, and agrees between cores.
 bool counter_is_invariant() noexcept;
 
-// Has `callback(value)` run when the calling thread exits, but not when the process does. Every
-// call must give the same callback.
-void at_thread_exit(void (*callback)(void*), void* value) noexcept;
+// Has `callback(value)` run when the calling thread exits, but not when the process does. The last
+// one given runs first. With no memory to note it, it never runs.
+XSIGMA_API void at_thread_exit(void (*callback)(void*), void* value) noexcept;
+
+// The calling thread's own T; null if there is no memory. It stands in for a thread_local with a
+// destructor, which mingw runs after it has freed the variable.
+template <typename T>
+T* per_thread() noexcept {
+    static thread_local T* own = nullptr;
+    if (own == nullptr && (own = new (std::nothrow) T) != nullptr) {
+        const auto destroy = [](void* made) {
+            own = nullptr;
+            delete static_cast<T*>(made);
+        };
+        at_thread_exit(destroy, own);
+    }
+    return own;
+}
+
 // Does nothing where there is no fork.
 XSIGMA_API void at_fork(void (*prepare)(), void (*parent)(), void (*child)()) noexcept;
 

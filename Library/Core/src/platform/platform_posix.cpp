@@ -1,5 +1,6 @@
 // Linux and macOS.
 #include "platform/platform.h"
+#include "platform/thread_exit.h"
 
 #include <dlfcn.h>
 #include <fcntl.h>
@@ -144,8 +145,10 @@ bool counter_is_invariant() noexcept {
 
 void at_thread_exit(void (*callback)(void*), void* value) noexcept {
     static pthread_key_t key;
-    static const bool made = ::pthread_key_create(&key, callback) == 0;
-    if (made) ::pthread_setspecific(key, value);
+    static const bool made = ::pthread_key_create(&key, exit_call::run_all) == 0;
+    if (!made) return;
+    if (auto* call = new (std::nothrow) exit_call{callback, value, ::pthread_getspecific(key)})
+        ::pthread_setspecific(key, call);
 }
 
 void at_fork(void (*prepare)(), void (*parent)(), void (*child)()) noexcept {

@@ -1,5 +1,6 @@
 // Windows, with MSVC or mingw-w64.
 #include "platform/platform.h"
+#include "platform/thread_exit.h"
 
 #include <windows.h>
 
@@ -157,14 +158,15 @@ bool counter_is_invariant() noexcept {
 }
 
 void at_thread_exit(void (*callback)(void*), void* value) noexcept {
-    static const auto on_exit = callback;
     static const auto exiting =
         system_function<BOOLEAN NTAPI()>(L"ntdll.dll", "RtlDllShutdownInProgress");
     // Windows also calls this as the process ends, when other threads have died holding locks.
     static const DWORD slot = ::FlsAlloc([](void* stored) {
-        if (stored != nullptr && (exiting == nullptr || !exiting())) on_exit(stored);
+        if (exiting == nullptr || !exiting()) exit_call::run_all(stored);
     });
-    if (slot != FLS_OUT_OF_INDEXES) ::FlsSetValue(slot, value);
+    if (slot == FLS_OUT_OF_INDEXES) return;
+    if (auto* call = new (std::nothrow) exit_call{callback, value, ::FlsGetValue(slot)})
+        ::FlsSetValue(slot, call);
 }
 
 void at_fork(void (* /*prepare*/)(), void (* /*parent*/)(), void (* /*child*/)()) noexcept {}

@@ -12,6 +12,8 @@
 #include <utility>
 #include <vector>
 
+#include "platform/platform.h"
+
 namespace optix {
 namespace {
 
@@ -48,7 +50,6 @@ struct waiting_calls {
 };
 waiting_calls& waiting = *new waiting_calls;
 
-// A plain pointer is reached without the check that a thread_local with a destructor needs.
 #if defined(__GLIBC__)
 __attribute__((tls_model("initial-exec")))
 #endif
@@ -61,13 +62,16 @@ thread_calls* current() noexcept {
                : nullptr;
 }
 
-// Another library's thread-local destructor may call Python after ours has run.
+// Another library's destructor may call Python after the thread's calls have been deleted.
 thread_calls& make_current() {
-    struct cleanup {
-        ~cleanup() { delete std::exchange(this_thread, nullptr); }
-    };
-    static thread_local const cleanup at_thread_exit;
-    if (this_thread == nullptr) this_thread = new thread_calls;
+    if (this_thread == nullptr) {
+        this_thread = new thread_calls;
+        const auto destroy = [](void* calls) {
+            this_thread = nullptr;
+            delete static_cast<thread_calls*>(calls);
+        };
+        core::platform::at_thread_exit(destroy, this_thread);
+    }
     thread_calls& calls = *this_thread;
     calls = {};
     calls.recording = recording;

@@ -11,6 +11,8 @@
 #include <string>
 #include <vector>
 
+#include "platform/platform.h"
+
 namespace optix {
 namespace {
 
@@ -101,7 +103,7 @@ struct running_module {
 };
 
 // Outermost first. Not on the C stack, which a greenlet may swap out in the middle of a call.
-thread_local std::vector<running_module> running;
+using running_modules = std::vector<running_module>;
 
 // The dict of a module's children by name, or null. No code of the module's class runs.
 owned children_of(PyObject* module) {
@@ -130,7 +132,7 @@ bool find_below(PyObject* holder, PyObject* module, int depth, int& budget, std:
 
 // As in "GPT.layers.3.attention", from the nearest running module that holds it; else empty.
 // Looking each time costs little, and stays right when the model is changed.
-std::string path_of(PyObject* module) {
+std::string path_of(PyObject* module, const running_modules& running) {
     std::string path;
     int budget = max_searched;
     for (std::size_t outer = running.size(); outer-- > 0;) {
@@ -149,7 +151,8 @@ struct module_spans {
     core::token by_class = 0;
 };
 
-void begin_module(module_spans& spans, PyObject* const* args, Py_ssize_t count, PyObject* keys) {
+void begin_module(module_spans& spans, running_modules& running, PyObject* const* args,
+                  Py_ssize_t count, PyObject* keys) {
     std::string positional = "[";
     for (Py_ssize_t i = 1; i < count; ++i) {
         append_shape(positional, args[i], 0);
@@ -175,7 +178,7 @@ void begin_module(module_spans& spans, PyObject* const* args, Py_ssize_t count, 
     if (const auto context = context_of(PyThreadState_Get()); !core::in_context(context))
         core::enter_task(probe->find_task(*probe->state).task(), context);
     const char* type = Py_TYPE(args[0])->tp_name;
-    std::string path = path_of(args[0]);
+    std::string path = path_of(args[0], running);
     const bool is_root = path.empty();
     running.push_back({args[0], is_root ? type : std::move(path)});
     if (!is_root) spans.by_path = core::begin_span({running.back().path, "nn_module_path"}, {});
@@ -185,10 +188,12 @@ void begin_module(module_spans& spans, PyObject* const* args, Py_ssize_t count, 
 PyObject* call_module(PyObject* function, PyObject* const* args, std::size_t flags,
                       PyObject* keys) {
     module_spans spans;
-    const std::size_t depth = running.size();
+    auto* const running = core::platform::per_thread<running_modules>();
+    if (running == nullptr) return enter_function(function, args, flags, keys);
+    const std::size_t depth = running->size();
     if (watched != nullptr && core::active() && PyVectorcall_NARGS(flags) != 0) {
         try {
-            begin_module(spans, args, PyVectorcall_NARGS(flags), keys);
+            begin_module(spans, *running, args, PyVectorcall_NARGS(flags), keys);
         } catch (const interrupted&) {
             return nullptr;
         } catch (const std::bad_alloc&) {
@@ -198,7 +203,7 @@ PyObject* call_module(PyObject* function, PyObject* const* args, std::size_t fla
     PyObject* result = enter_function(function, args, flags, keys);
     if (spans.by_class != 0) core::end_span(spans.by_class);
     if (spans.by_path != 0) core::end_span(spans.by_path);
-    while (running.size() > depth) running.pop_back();
+    while (running->size() > depth) running->pop_back();
     return result;
 }
 

@@ -5,6 +5,8 @@
 #include <new>
 #include <utility>
 
+#include "platform/platform.h"
+
 namespace optix {
 namespace {
 
@@ -18,7 +20,7 @@ struct thread_strand {
     strand* own = strand::take();
     ~thread_strand() {
         this_strand = &nowhere;
-        strand::give(std::exchange(own, nullptr));
+        strand::give(own);
     }
 };
 
@@ -43,8 +45,8 @@ void strand::give(strand* spare) noexcept {
 }
 
 strand& strand::of_thread() noexcept {
-    static thread_local const thread_strand kept;
-    return kept.own != nullptr ? *kept.own : nowhere;
+    const auto* kept = core::platform::per_thread<thread_strand>();
+    return kept != nullptr && kept->own != nullptr ? *kept->own : nowhere;
 }
 
 core::span_id strand::current() const noexcept {
