@@ -184,6 +184,27 @@ def test_a_wait_has_its_stack_and_kind_and_is_not_interrupted(sampled, tmp_path,
     assert 0.7 * 200e6 < waits.duration[asleep] < 1.3 * span.total_ns
 
 
+@pytest.mark.alone
+@pytest.mark.parametrize("main", ["work(spin)", "beside(compress)", "beside(time.sleep)"])
+def test_a_short_wait_has_its_stack_after_a_long_calm(sampled, main):
+    source = f"""
+        import zlib
+        def brief(): time.sleep(0.012)
+        def work(calm):
+            for _ in range(8):
+                with optix.span("calm"): calm(0.29)
+                with optix.span("wait"): brief()
+        def compress(seconds, data=os.urandom(3_000_000)): zlib.compress(data)
+        def beside(activity):
+            worker = threading.Thread(target=work, args=(time.sleep,))
+            worker.start()
+            with optix.span("main"):
+                while worker.is_alive(): activity(1)
+        {main}
+    """
+    assert sum("brief" in names(frames) for frames in stacks(sampled(source), "waits")) >= 6
+
+
 def test_samples_in_a_task_belong_to_its_spans(sampled):
     source = """
         def first(): spin(0.02)
