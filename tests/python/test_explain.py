@@ -171,13 +171,15 @@ def test_waiting_for_the_gil_is_told_from_sleeping():
 
 
 def test_preemption_names_who_took_the_cpu():
-    scene = Scene({3: 22, 6: 22, 9: 22})
-    for call in (3, 6, 9):
+    scene = Scene({3: 22, 6: 22, 9: 22, 12: 22})
+    for call in (3, 6, 9, 12):
         scene.stall(Stall.PREEMPTED, call, 1, 20, detail=4)
+    for call, cpu in ((3, 3), (12, 4)):
+        scene.stall(Stall.PROFILER, call, 1, 20, track=1, detail=cpu + 1)
     scene.stall(Stall.BLOCKED, 0, 0, 601, track=1).stall(Stall.BLOCKED, 6, 21, 900, 1, detail=4)
     scene.throttle = [(call * PERIOD + 50 * MS, 19 * (call > 9)) for call in range(20)]
     details = [outlier.detail for outlier in scene.outliers()]
-    assert details == ["other_process", "own_threads", "throttled"]
+    assert details == ["other_process", "own_threads", "throttled", "profiler"]
 
 
 def test_extra_compute_names_the_child_and_the_arguments_but_no_ids():

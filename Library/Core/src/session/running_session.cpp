@@ -13,6 +13,7 @@
 #include "sources/alerts/alerts.h"
 #include "sources/os/memory.h"
 #include "sources/os/os_events.h"
+#include "sources/os/own_work.h"
 #include "sources/os/threads.h"
 #include "sources/sampler/sampler.h"
 
@@ -120,6 +121,7 @@ void running_session::serve() noexcept {
     std::unique_lock<std::mutex> lock(wake_mutex_);
     while (!wake_.wait_for(lock, next_wait(busy), [&] { return stopping_; })) {
         lock.unlock();
+        const os::own_work round;
         guarded([&] { busy = capture_->maintain(); });
         if (sources_ready_) {
             for (const auto& each : sources_) guarded([&] { each->tick(); });

@@ -44,7 +44,7 @@ _REASONS = {
     "io": "they waited for I/O",
     "sleep": "they slept",
     "recompilation": "of a compilation by torch.compile",
-    "profiler": "optix itself paused the program",
+    "profiler": "optix itself held them up",
     "gil": "another thread held the GIL",
     "other_thread_gc": "another thread was collecting garbage",
     "page_faults": "of page faults",

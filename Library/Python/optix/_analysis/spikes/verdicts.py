@@ -35,7 +35,7 @@ from optix._analysis.spikes.waits import TAKERS
 from optix._model.columns import Int64s, Spans
 from optix._model.data import COMPILE_SPAN
 
-DETAILS = (None, *WAITS, *TAKERS, "other_thread_gc", "recompilation", "profiler")
+DETAILS = (None, *WAITS, *TAKERS, "other_thread_gc", "recompilation")
 _NUMBER = {detail: number for number, detail in enumerate(DETAILS)}
 
 MOST_TYPICAL_WALKS = 200

@@ -9,7 +9,7 @@ from optix._analysis.spans.facts import labels_where
 from optix._analysis.spikes.parts import OS_COUNTERS, Cover, Stalled
 from optix._model.columns import Int64s, Stall, Stalls
 
-TAKERS = ("other_process", "own_threads", "throttled")  # of a preempted thread's CPU
+TAKERS = ("other_process", "own_threads", "profiler", "throttled")  # of a preempted thread's CPU
 
 _THROTTLE_COUNTER = "cgroup throttled (ms)"
 _AT_ONCE_NS = 100_000
@@ -31,8 +31,9 @@ class Waits:
             process, edges = self._process(number), (start[rows], start[rows] + duration[rows])
             preempted = _switches(self._stalled.of(number), Stall.PREEMPTED)
             times[rows, 0] = _cover(preempted).within(*edges)
-            times[rows, 1] = _cover(process.displaced(preempted)).within(*edges)
-            times[rows, 2] = process.throttled(*edges)
+            times[rows, 1] = _displaced(preempted, process.on_cpu).within(*edges)
+            times[rows, 2] = _displaced(preempted, process.profiler_on_cpu).within(*edges)
+            times[rows, 3] = process.throttled(*edges)
         return times
 
     def collecting(self, track: Int64s, start: Int64s, duration: Int64s) -> Int64s:
@@ -97,6 +98,20 @@ def _switches(stalls: Stalls, *causes: Stall) -> Stalls:
     return stalls.take(np.lexsort((stalls.start, stalls.track)))
 
 
+def _by_cpu(cpu: Int64s, start: Int64s, duration: Int64s) -> dict[int, Cover]:
+    return {number: Cover(start[rows], duration[rows]) for number, rows in rows_by(cpu).items()}
+
+
+def _displaced(preempted: Stalls, on_cpu: dict[int, Cover]) -> Cover:
+    """The preemptions in which the CPU went mostly to those who ran at these times."""
+    taken = np.zeros(len(preempted), np.int64)
+    for cpu, rows in rows_by(preempted.detail).items():
+        if cpu in on_cpu:
+            start = preempted.start[rows]
+            taken[rows] = on_cpu[cpu].within(start, start + preempted.duration[rows])
+    return _cover(preempted.take(2 * taken > preempted.duration))
+
+
 class _Process:
     """What the threads of one process did to one another."""
 
@@ -111,9 +126,9 @@ class _Process:
         later = np.flatnonzero(off.track[1:] == off.track[:-1]) + 1
         start = off.start[later - 1] + off.duration[later - 1]
         ran = np.maximum(off.start[later] - start, 0)
-        self._on_cpu = {
-            cpu: Cover(start[rows], ran[rows]) for cpu, rows in rows_by(off.detail[later]).items()
-        }
+        self.on_cpu = _by_cpu(off.detail[later], start, ran)
+        ours = stalls.take((stalls.cause == Stall.PROFILER) & (stalls.detail > 0))
+        self.profiler_on_cpu = _by_cpu(ours.detail - 1, ours.start, ours.duration)
         self.running = Cover(start, ran)
         preempted = off.take(off.cause == Stall.PREEMPTED)
         self.preempted = _cover(preempted)
@@ -136,15 +151,6 @@ class _Process:
         before = np.maximum(np.searchsorted(time, start, "right") - 1, 0)
         after = np.minimum(np.searchsorted(time, end, "left"), len(time) - 1)
         return np.nan_to_num((total_ms[after] - total_ms[before]) * 1e6).astype(np.int64)
-
-    def displaced(self, preempted: Stalls) -> Stalls:
-        """The preemptions in which the CPU went mostly to other threads of this process."""
-        taken = np.zeros(len(preempted), np.int64)
-        for cpu, rows in rows_by(preempted.detail).items():
-            if cpu in self._on_cpu:
-                start = preempted.start[rows]
-                taken[rows] = self._on_cpu[cpu].within(start, start + preempted.duration[rows])
-        return preempted.take(2 * taken > preempted.duration)
 
     def gil_waits(self, own: Stalls) -> Stalls:
         """A thread that wants the GIL sleeps for one switch interval, asks for it, and at once

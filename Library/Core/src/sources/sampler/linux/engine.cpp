@@ -11,6 +11,7 @@
 #include "platform/platform.h"
 #include "recorder/thread_log.h"
 #include "sources/os/linux.h"
+#include "sources/os/own_work.h"
 #include "sources/sampler/linux/alarm.h"
 #include "sources/sampler/linux/namer.h"
 #include "sources/sampler/linux/timers.h"
@@ -210,6 +211,7 @@ void engine::deliver(const snapshot& copy, const std::vector<sink*>& sinks) {
 }
 
 void engine::name_round(const std::vector<sink*>& sinks) {
+    const os::own_work round;
     const std::lock_guard<std::mutex> lock(naming.mutex);
     if (naming.instance == nullptr) naming.instance = new namer;
     naming.instance->begin_round();
