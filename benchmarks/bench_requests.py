@@ -14,7 +14,6 @@ import platform
 import random
 import signal
 import socket
-import statistics
 import struct
 import subprocess
 import sys
@@ -22,14 +21,17 @@ import tempfile
 import time
 from collections import Counter
 from collections.abc import AsyncIterator, Iterator
-from contextlib import asynccontextmanager, contextmanager, suppress
+from contextlib import AsyncExitStack, asynccontextmanager, contextmanager, suppress
 from dataclasses import dataclass
 from itertools import count
 from pathlib import Path
 from typing import Any
 from urllib.parse import quote
 
+import numpy as np
 from harness import optix_command, row
+from scipy.stats import sem
+from scipy.stats import t as student
 
 import optix
 
@@ -52,6 +54,9 @@ KINDS = {
 }
 TARGETS = {"quiet": 0.95, "neighbour": 0.90, "refused": 0.85}
 TOKENS_PER_MS = 32 * 18
+RECORDINGS = {"recording": [], "--sample": ["--sample"], "--no-os-events": ["--no-os-events"]}
+COST_TARGETS = {"recording": 0.02, "--sample": 0.03}
+TURN_S = 0.06
 CORES = len(os.sched_getaffinity(0))
 
 
@@ -68,9 +73,12 @@ class Fault:
 
 
 class Client:
-    def __init__(self, port: int) -> None:
-        self._port = port
+    def __init__(self, port: int, group: int) -> None:
+        self._port, self._group = port, group
         self._idle: list[tuple[asyncio.StreamReader, asyncio.StreamWriter]] = []
+
+    def signal_server(self, number: signal.Signals) -> None:
+        os.killpg(self._group, number)
 
     async def post(self, target: str) -> bytes:
         if not self._idle:
@@ -137,18 +145,20 @@ async def serving(
             json.dumps(settings),
             pass_fds=[listener.fileno()],
             preexec_fn=refuse_perf_events if refused else None,
+            process_group=0,
             stdout=subprocess.DEVNULL,
             stderr=None if launcher == [sys.executable] else subprocess.DEVNULL,  # the report
         )
-        client = Client(listener.getsockname()[1])
+        client = Client(listener.getsockname()[1], process.pid)
     try:
         yield client
+        client.signal_server(signal.SIGCONT)
         await client.post("/exit")
         await process.wait()
     finally:
         far_end.close()
         if process.returncode is None:
-            process.terminate()
+            client.signal_server(signal.SIGKILL)
 
 
 async def plant(client: Client, faults: list[Fault], rng: random.Random) -> None:
@@ -212,7 +222,7 @@ def accuracy(folder: Path, condition: str, loop: str, number: int, seed: int) ->
 
     async def run(neighbours: int) -> None:
         launcher = optix_command("run", "-o", capture)
-        settings = {"mode": "optix", "heap": 100_000, "upstream_ms": 2, "neighbours": neighbours}
+        settings = {"tool": "optix", "heap": 100_000, "upstream_ms": 2, "neighbours": neighbours}
         async with serving(launcher, condition == "refused", loop=loop, **settings) as client:
             await plant(client, faults, rng)
 
@@ -237,53 +247,69 @@ def accuracy(folder: Path, condition: str, loop: str, number: int, seed: int) ->
         row(f"  {kind}", f"{times} {each}", f"rid={','.join(map(str, numbers[:4]))}")
 
 
-async def cost(folder: Path, loop: str, rounds: int, seconds: float) -> None:
-    """With the service saturated. The tools take turns, each against the plain run of its round."""
-    modes = {"plain": "", "optix": "recording", "sample": "with --sample", "otel": "OpenTelemetry"}
-    rates: dict[str, list[float]] = {mode: [] for mode in modes}
-    cpu: dict[str, list[float]] = {mode: [] for mode in modes}
+async def saturate(client: Client, seconds: float) -> int:
+    """The number of requests that 16 users get answered."""
+    until = time.perf_counter() + seconds
 
-    async def user(client: Client, until: float) -> int:
+    async def user() -> int:
         done = 0
         while time.perf_counter() < until:
             await client.post(f"/predict?rid={done}")
             done += 1
         return done
 
-    async def load(client: Client, length: float) -> int:
-        until = time.perf_counter() + length
-        return sum(await asyncio.gather(*(user(client, until) for _ in range(16))))
+    return sum(await asyncio.gather(*(user() for _ in range(16))))
 
-    settings: dict[str, Any] = {"mode": "plain", "heap": 0, "upstream_ms": 0, "neighbours": 0}
-    capture = str(folder / "cost.optix")
-    async with serving([sys.executable], loop=loop, capture=capture, **settings) as client:
-        for number in range(rounds):
-            for mode in random.Random(number).sample(list(modes), len(modes)):
-                await client.post(f"/mode?mode={mode}")
-                await load(client, 0.12)
+
+async def in_turns(folder: Path, loop: str, rounds: int) -> dict[str, list[tuple[float, float]]]:
+    """Each server's requests a second, and CPU time for one, in each round.
+
+    The turns are short, since the machine's speed drifts. A server is stopped between its turns, so
+    that its background threads cost no other.
+    """
+    servers: dict[str, tuple[str, list[Any]]] = {
+        "plain": ("none", [sys.executable]),
+        **{
+            name: ("optix", optix_command("run", *flags, "-o", folder / f"cost{number}.optix"))
+            for number, (name, flags) in enumerate(RECORDINGS.items())
+        },
+        "OpenTelemetry": ("otel", [sys.executable]),
+    }
+    settings: dict[str, Any] = {"loop": loop, "heap": 0, "upstream_ms": 0, "neighbours": 0}
+    found: dict[str, list[tuple[float, float]]] = {name: [] for name in servers}
+    async with AsyncExitStack() as stack:
+        clients = {}
+        for name, (tool, launcher) in random.sample(list(servers.items()), len(servers)):
+            clients[name] = await stack.enter_async_context(
+                serving(launcher, tool=tool, **settings)
+            )
+            await clients[name].post("/cpu")
+            await saturate(clients[name], 0.5)
+            clients[name].signal_server(signal.SIGSTOP)
+        for _ in range(rounds):
+            for name, client in random.sample(list(clients.items()), len(clients)):
+                client.signal_server(signal.SIGCONT)
                 used, began = float(await client.post("/cpu")), time.perf_counter()
-                done = await load(client, seconds)
-                rates[mode].append(done / (time.perf_counter() - began))
-                cpu[mode].append((float(await client.post("/cpu")) - used) / done)
-        await client.post("/mode?mode=plain")
-    each_us = statistics.median(cpu["plain"]) * 1e6
-    row(
-        f"plain, {loop}",
-        f"{statistics.median(rates['plain']):.0f} requests/s, {each_us:.0f} us of CPU",
-    )
-    for mode, target in (("optix", 0.02), ("sample", 0.03), ("otel", None)):
-        losses = sorted(1 - a / b for a, b in zip(rates[mode], rates["plain"], strict=True))
-        lost, margin = statistics.median(losses), round(rounds**0.5)  # the median's 95% interval
-        low, high = (
-            losses[max(rounds // 2 - margin, 0)],
-            losses[min(rounds // 2 + margin, rounds - 1)],
-        )
-        more = statistics.median(a / b - 1 for a, b in zip(cpu[mode], cpu["plain"], strict=True))
+                done = await saturate(client, TURN_S)
+                rate = done / (time.perf_counter() - began)
+                found[name].append((rate, (float(await client.post("/cpu")) - used) / done))
+                client.signal_server(signal.SIGSTOP)
+    return found
+
+
+def cost(folder: Path, loop: str, starts: int, rounds: int) -> None:
+    """Processes of the same code differ in speed, so the interval is over starts of the servers."""
+    runs = [asyncio.run(in_turns(folder, loop, rounds)) for _ in range(starts)]
+    rate, cpu = np.median([run["plain"] for run in runs], axis=(0, 1))
+    row(f"plain, {loop}", f"{rate:.0f} requests/s, {cpu * 1e6:.0f} us of CPU")
+    for name in (*RECORDINGS, "OpenTelemetry"):
+        target = COST_TARGETS.get(name)
+        ratios = np.median([np.divide(run[name], run["plain"]) for run in runs], axis=1)
+        lost, more = 1 - ratios[:, 0].mean(), ratios[:, 1].mean() - 1
+        low, high = student.interval(0.95, starts - 1, lost, sem(ratios[:, 0]))
         measured = f"{lost:.1%} ({low:.1%} to {high:.1%}); CPU {more:+.1%}"
         met = None if target is None or low <= target < high else high <= target
-        row(
-            f"  throughput lost, {modes[mode]}", measured, f"<= {target:.0%}" if target else "", met
-        )
+        row(f"  throughput lost, {name}", measured, f"<= {target:.0%}" if target else "", met)
 
 
 def main() -> None:
@@ -297,7 +323,7 @@ def main() -> None:
         for part in chosen(*TARGETS, "cost"):
             for loop in chosen("asyncio", "uvloop"):
                 if part == "cost":
-                    asyncio.run(cost(folder, loop, 5 if quick else 51, 0.3))
+                    cost(folder, loop, *((3, 10) if quick else (10, 60)))
                 else:
                     accuracy(folder, part, loop, 28 if quick else 200, int(options.get("seed", 0)))
 

@@ -182,32 +182,17 @@ class _Tracing:
         pass
 
 
-class Switchable:
-    """One process serves with each tool in turn, so that the tools meet the same conditions."""
+def instrumented(tool: str) -> Any:
+    """The application, with a span for each request."""
+    if tool != "otel":
+        return optix.asgi(app) if tool == "optix" else app
+    vars(service)["span"] = tracing = _Tracing()
 
-    def __init__(self) -> None:
-        self.mode, self.with_spans = settings["mode"], optix.asgi(app)
-        self.session: optix.profile | None = None
-        self.tracing: _Tracing | None = None
+    async def traced(scope: Any, receive: Any, send: Any) -> None:
+        with tracing("POST /predict", path=scope.get("path", "")):
+            await app(scope, receive, send)
 
-    async def __call__(self, scope: Any, receive: Any, send: Any) -> None:
-        if self.mode == "otel" and self.tracing:
-            with self.tracing("POST /predict", path=scope["path"]):
-                await app(scope, receive, send)
-        else:
-            await (app if self.mode == "plain" else self.with_spans)(scope, receive, send)
-
-
-@app.post("/mode")
-async def switch(mode: str) -> None:
-    if served.session:
-        served.session.stop()
-    served.mode, served.session = mode, None
-    if mode in ("optix", "sample"):
-        served.session = optix.profile(settings["capture"], sample=mode == "sample").start()
-    if mode == "otel":
-        served.tracing = served.tracing or _Tracing()
-    vars(service)["span"] = served.tracing if mode == "otel" else optix.span
+    return traced
 
 
 @app.post("/cpu")
@@ -220,7 +205,7 @@ async def leave() -> None:
     server.should_exit = True
 
 
-served = Switchable()
+served = instrumented(settings["tool"])
 config = uvicorn.Config(served, loop=settings["loop"], log_level="warning", timeout_keep_alive=600)
 server = uvicorn.Server(config)
 server.run([socket.socket(fileno=settings["listener"])])
