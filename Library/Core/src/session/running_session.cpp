@@ -117,12 +117,14 @@ std::chrono::milliseconds running_session::next_wait(bool busy) const {
 void running_session::serve() noexcept {
     platform::name_this_thread("optix-recorder");
     std::int64_t next_follow_ns = 0;
-    bool busy = false;
+    int rounds_with_writes = 0;  // in a row, up to 2
     std::unique_lock<std::mutex> lock(wake_mutex_);
-    while (!wake_.wait_for(lock, next_wait(busy), [&] { return stopping_; })) {
+    while (!wake_.wait_for(lock, next_wait(rounds_with_writes == 2), [&] { return stopping_; })) {
         lock.unlock();
         const os::own_work round;
-        guarded([&] { busy = capture_->maintain(); });
+        guarded([&] {
+            rounds_with_writes = capture_->maintain() ? std::min(rounds_with_writes + 1, 2) : 0;
+        });
         if (sources_ready_) {
             for (const auto& each : sources_) guarded([&] { each->tick(); });
             if (platform::monotonic_ns() > next_follow_ns) {

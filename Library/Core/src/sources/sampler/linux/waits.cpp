@@ -18,7 +18,7 @@ constexpr std::int64_t report_interval_ns = 10'000'000'000;
 constexpr std::int64_t short_wait_ns = 20'000'000;
 constexpr std::int64_t calm_ns = 500'000'000;
 // Roughly, with the unwinding.
-constexpr std::int64_t look_cost_ns = 10'000, copy_cost_ns = 30'000, listing_cost_ns = 1'000;
+constexpr std::int64_t look_cost_ns = 30'000, copy_cost_ns = 70'000, listing_cost_ns = 1'000;
 
 }  // namespace
 
@@ -76,7 +76,6 @@ bool wait_watcher::report(thread& which, std::int64_t until_ns, bool ended) noex
 
 void wait_watcher::begin_wait(thread& which, const place& where, address state,
                               std::int64_t now_ns) {
-    short_waits_.spend(now_ns, copy_cost_ns);
     snapshot_queue& queue = snapshot_queue::get();
     snapshot* taken = queue.begin({where.sp, which.handle, state});
     if (taken == nullptr) return;
@@ -116,8 +115,11 @@ bool wait_watcher::look(thread& which, std::int64_t now_ns) {
     const bool is_long = ran == 0 && now_ns - which.idle_since_ns >= short_wait_ns;
     std::optional<place> where;
     address state = 0;
-    if (2 * ran <= elapsed && (is_long || short_waits_.available(now_ns))) {
-        short_waits_.spend(now_ns, look_cost_ns);
+    // One that has just recorded is most likely between two short jobs. If not, the next poll
+    // tells.
+    allowance& budget = noticed ? fresh_waits_ : short_waits_;
+    if (2 * ran <= elapsed && (is_long || budget.available(now_ns))) {
+        budget.spend(now_ns, look_cost_ns);
         if (const auto call = os::blocked_in(which.tid))
             state = script_state(which, now_ns, where.emplace(place{*call}).script);
     }
@@ -134,7 +136,9 @@ bool wait_watcher::look(thread& which, std::int64_t now_ns) {
     } else if (ran != 0) {
         which.idle_since_ns = now_ns - elapsed + ran;
     }
-    if (where) begin_wait(which, *where, state, now_ns);
+    if (!where) return true;
+    budget.spend(now_ns, copy_cost_ns);
+    begin_wait(which, *where, state, now_ns);
     return true;
 }
 

@@ -66,7 +66,8 @@ private:
     bool is_calm_ = true;
     std::unordered_map<address, address> script_states_;
     std::vector<script_frame> frames_ = std::vector<script_frame>(64);
-    allowance short_waits_{100, 20'000'000};
+    allowance short_waits_{200, 20'000'000};
+    allowance fresh_waits_{400, 10'000'000};
     allowance listings_{500, 10'000'000};
 };
 
