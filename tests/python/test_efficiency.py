@@ -57,7 +57,8 @@ def test_no_peak_is_guessed(summarize):
     assert row.flops_per_s and not (row.peak_share or row.bound or summary.findings)
     for kernel, peak in (("k", None), ("ampere_sgemm", 67e12), ("xmma_gemm_tf32f32", 494.7e12)):
         events = product(0, 512, 512, 512, 100, kernel, dtype="float")
-        assert summarize(events, deviceProperties=H100).shapes[0].peak_flops_per_s == peak
+        (row,) = summarize(events, deviceProperties=H100).shapes
+        assert row.peak_share == (peak and pytest.approx(row.flops_per_s / peak))
 
 
 def test_work_counts_once_and_calls_that_lost_theirs_not_at_all(summarize):

@@ -10,7 +10,7 @@ from typing import ClassVar, Self
 
 import numpy as np
 
-from optix._analysis.efficiency.shapes import ShapeRow, shape_rows, summed
+from optix._analysis.efficiency.shapes import Shaped, shape_rows, summed
 from optix._analysis.gpu.devices import DeviceSummary, summarize_devices
 from optix._analysis.groups import Mask, blocks, percentile
 from optix._analysis.ranks.parts import RankPart, RankSums, rank_parts, rank_sums
@@ -79,7 +79,7 @@ class Scope:
             data = replace(data, spans=thinned(data.spans, self.wanted[data.spans.label]))
         return findings(data, from_start=not self.selection.start_ns, whole=self.data)
 
-    def shapes(self) -> Sequence[ShapeRow]:
+    def shapes(self) -> Sequence[Shaped]:
         return summed(shape_rows(self.data, self.launches, self.counted))
 
     def median(self, label: int) -> int | None:

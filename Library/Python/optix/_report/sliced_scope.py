@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from optix._analysis.efficiency.shapes import ShapeRow, shape_rows, summed
+from optix._analysis.efficiency.shapes import Shaped, shape_rows, summed
 from optix._analysis.groups import nearest_rank
 from optix._analysis.ranks.parts import RankSums, host_collectives, rank_sums
 from optix._analysis.spans.durations import Bins, Grouping
@@ -29,7 +29,7 @@ from optix._report.section import Scope, has_ranks
 
 class _Extras(NamedTuple):
     ranks: RankSums | None
-    shapes: Sequence[ShapeRow]  # as if there were no device
+    shapes: Sequence[Shaped]  # as if there were no device
     long: LongEvents
 
 
@@ -91,8 +91,8 @@ class SlicedScope(Scope):
             self._trace, self._digest, rows, self._durations, long, from_start=from_start
         )
 
-    def shapes(self) -> Sequence[ShapeRow]:
-        if any(row.gpu_ns is not None for row in super().shapes()):
+    def shapes(self) -> Sequence[Shaped]:
+        if any(row.gpu_ns is not None for row, _ in super().shapes()):
             return super().shapes()
         return summed(row for each in self._extras for row in each.shapes)
 

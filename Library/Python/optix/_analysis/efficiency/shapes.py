@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import msgspec
 import numpy as np
@@ -33,8 +33,6 @@ class ShapeRow:
     bytes: int | None
     host_ns: int = 0
     device: str = ""  # its model
-    peak_flops_per_s: float | None = None
-    peak_bytes_per_s: float | None = None
     kernel: str | None = None  # the one that took most of its time
     # These follow from the above.
     flops_per_s: float | None = None
@@ -42,6 +40,13 @@ class ShapeRow:
     bound: str | None = None  # "compute" or "memory": which peak it would reach first
     peak_share: float | None = None  # of that peak
     to_win_ns: int | None = None  # how much less it would take at that peak
+
+
+class Shaped(NamedTuple):
+    """A row that may yet be added to others, and so has no rates."""
+
+    row: ShapeRow
+    peak: Peak | None
 
 
 class _Inputs(msgspec.Struct, frozen=True, gc=False):
@@ -53,7 +58,7 @@ class _Inputs(msgspec.Struct, frozen=True, gc=False):
 _decode = msgspec.json.Decoder(_Inputs).decode
 
 
-def shape_rows(data: TraceData, launches: Launches, counted: Callable[[], Mask]) -> list[ShapeRow]:
+def shape_rows(data: TraceData, launches: Launches, counted: Callable[[], Mask]) -> list[Shaped]:
     """For the operators that are ``counted``. With device work, only for calls that launched some.
 
     Work counts once: for the innermost modelled operator around its launch, or else the innermost.
@@ -115,35 +120,34 @@ def shape_rows(data: TraceData, launches: Launches, counted: Callable[[], Mask])
         row = ShapeRow(
             name, _frozen(call.dims), call.dtype, *sums, flops, size, int(host[at]), model
         )
-        found.append(_with_peak(replace(row, kernel=kernel), peak))
+        found.append(Shaped(replace(row, kernel=kernel), peak))
     return found
 
 
-def summed(rows: Iterable[ShapeRow]) -> list[ShapeRow]:
-    """Rows that differ only in their calls and times as one, with its rates. Longest first."""
-    sums: dict[ShapeRow, list[int]] = {}
-    heaviest: dict[ShapeRow, ShapeRow] = {}
-    for row in rows:
-        key = ShapeRow(
-            *(row.name, row.shapes, row.dtype, 0, row.gpu_ns and 0, row.flops, row.bytes, 0),
-            *(row.device, row.peak_flops_per_s, row.peak_bytes_per_s),
-        )
-        heaviest[key] = max(heaviest.get(key, row), row, key=lambda each: each.gpu_ns or 0)
-        so_far = sums.setdefault(key, [0, 0, 0])
-        for at, amount in enumerate((row.calls, row.gpu_ns or 0, row.host_ns)):
-            so_far[at] += amount
-    found = [
-        _with_rates(
+def summed(rows: Iterable[Shaped]) -> list[Shaped]:
+    """Rows that differ only in their calls and times as one."""
+    groups: dict[Shaped, list[ShapeRow]] = {}
+    for row, peak in rows:
+        key = replace(row, calls=0, gpu_ns=row.gpu_ns and 0, host_ns=0, kernel=None)
+        groups.setdefault(Shaped(key, peak), []).append(row)
+    return [
+        Shaped(
             replace(
                 key,
-                calls=calls,
-                gpu_ns=gpu or key.gpu_ns,
-                host_ns=host,
-                kernel=heaviest[key].kernel,
-            )
+                calls=sum(row.calls for row in group),
+                gpu_ns=sum(row.gpu_ns or 0 for row in group) or key.gpu_ns,
+                host_ns=sum(row.host_ns for row in group),
+                kernel=max(group, key=lambda row: row.gpu_ns or 0).kernel,
+            ),
+            peak,
         )
-        for key, (calls, gpu, host) in sums.items()
+        for (key, peak), group in groups.items()
     ]
+
+
+def rated(rows: Iterable[Shaped]) -> list[ShapeRow]:
+    """With their rates, longest first."""
+    found = [_with_rates(row, peak) for row, peak in rows]
     return sorted(found, key=lambda row: (-(row.gpu_ns or 0), -row.host_ns, row.name))
 
 
@@ -187,20 +191,14 @@ def _frozen(value: Any) -> Any:
     return tuple(map(_frozen, value)) if isinstance(value, list) else value
 
 
-def _with_peak(row: ShapeRow, peak: Peak | None) -> ShapeRow:
-    return replace(row, peak_flops_per_s=peak[0], peak_bytes_per_s=peak[1]) if peak else row
-
-
-def _with_rates(row: ShapeRow) -> ShapeRow:
+def _with_rates(row: ShapeRow, peak: Peak | None) -> ShapeRow:
     if not row.gpu_ns or row.flops is None:
         return row
     calls_per_s = row.calls / row.gpu_ns * 1e9
     flops, size = row.flops * calls_per_s, None if row.bytes is None else row.bytes * calls_per_s
     row = replace(row, flops_per_s=flops, bytes_per_s=size)
-    if size is None or not row.peak_flops_per_s or not row.peak_bytes_per_s:
+    if size is None or peak is None:
         return row
-    share, bound = max(
-        (flops / row.peak_flops_per_s, "compute"), (size / row.peak_bytes_per_s, "memory")
-    )
+    share, bound = max((flops / peak[0], "compute"), (size / peak[1], "memory"))
     to_win = round((row.gpu_ns or 0) * max(1 - share, 0))
     return replace(row, bound=bound, peak_share=share, to_win_ns=to_win)

@@ -33,7 +33,8 @@ class Efficiency(Section):
         self._collectives = collectives.summed(self._collectives + other._collectives)
 
     def fill(self, summary: Summary) -> Summary:
-        return replace(summary, shapes=tuple(self._shapes), collectives=tuple(self._collectives))
+        rated = tuple(shapes.rated(self._shapes))
+        return replace(summary, shapes=rated, collectives=tuple(self._collectives))
 
     def findings(self, summary: Summary) -> Iterator[Finding]:
         row = max(summary.shapes, key=lambda row: row.to_win_ns or 0, default=None)
