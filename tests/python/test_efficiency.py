@@ -56,7 +56,7 @@ def test_no_peak_is_guessed(summarize):
     (row,) = (summary := summarize(product(0, 512, 512, 512, 100))).shapes
     assert row.flops_per_s and not (row.peak_share or row.bound or summary.findings)
     for kernel, peak in (("k", None), ("ampere_sgemm", 67e12), ("xmma_gemm_tf32f32", 494.7e12)):
-        events = product(0, 512, 512, 512, 100, kernel, dtype="float")
+        events = product(0, 4096, 4096, 4096, 10_000, kernel, dtype="float")
         (row,) = summarize(events, deviceProperties=H100).shapes
         assert row.peak_share == (peak and pytest.approx(row.flops_per_s / peak))
 
