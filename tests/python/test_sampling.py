@@ -1,3 +1,4 @@
+import compileall
 import json
 import platform
 import shutil
@@ -400,10 +401,13 @@ def test_the_callers_of_assembly_with_no_unwind_tables_are_found(sampled, tmp_pa
     assert inside and all(each[1] == "gemm" and "[frames missing]" not in each for each in inside)
 
 
-def test_the_body_of_a_module_is_named_after_its_code_is_freed(sampled, tmp_path):
+@pytest.mark.parametrize("cached", [False, True])
+def test_the_body_of_a_module_is_named_after_its_code_is_freed(sampled, tmp_path, cached):
     for number in range(40):
         body = "def kept(): pass\n" + "x = [1, 2]\n" * 99 + "sum(range(400000))"
         (tmp_path / f"module{number}.py").write_text(body)
+    if cached:
+        compileall.compile_dir(tmp_path, quiet=1)
     found = stacks(sampled("for number in range(40): __import__(f'module{number}')"))
     assert sum("[frames missing]" in names(frames) for frames in found) <= 0.05 * len(found)
     assert sum("/module" in frames[0].file for frames in found) > 0.3 * len(found)

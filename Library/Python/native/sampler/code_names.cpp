@@ -121,10 +121,13 @@ bool code_names::describe(const sampler::script_frame& frame, std::uint64_t roun
     if (found != nullptr && (frame.file == 0 || frame.file == found->is.file))
         line = line_of(*found, frame);
     if (!line) {
-        // Its texts outlive it, in its functions, but its lines do not.
-        auto name = read_text(frame.name), file = read_text(frame.file);
-        if (!name || !file) return false;
-        freed_ = {{frame.name, frame.file, 0, 0, 0}, ++last_number_, 0, *name, *file, {}, 0, {}};
+        // A class's name outlives it, as its file's does in its functions, but no line does. A
+        // text that was freed may have become another.
+        const auto name = frame.name == module_body ? "<module>" : read_text(frame.name);
+        if (!name) return false;
+        std::string file = read_text(frame.file).value_or("");
+        if (file.rfind('<', 0) != 0 && file.find(".py") == std::string::npos) file.clear();
+        freed_ = {{frame.name, frame.file, 0, 0, 0}, ++last_number_, 0, *name, file, {}, 0, {}};
         found = &freed_;
     }
     const bool ours = found->file.rfind(own_folder_, 0) == 0;

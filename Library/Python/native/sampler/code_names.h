@@ -10,6 +10,9 @@
 
 namespace optix {
 
+// In place of the address of a frame's name, which for a module is freed with its code.
+constexpr xsigma::detail::sampler::address module_body = 1;
+
 namespace sampler = xsigma::detail::sampler;
 
 class code_names final : public sampler::script_namer {

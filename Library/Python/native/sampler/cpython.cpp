@@ -50,12 +50,12 @@ public:
     script_frame summary() const noexcept {
         script_frame made = place();
         // Only the body of a module or a class, or the code of an exec, has this from the start.
-        PyObject* texts[3];
+        PyObject* texts[2];
         constexpr std::size_t first = offsetof(PyCodeObject, co_filename);
-        static_assert(offsetof(PyCodeObject, co_qualname) == first + 2 * sizeof(address));
+        static_assert(offsetof(PyCodeObject, co_name) == first + sizeof(address));
         if (frame_.f_locals != nullptr && sampler::read_value(made.code + first, texts)) {
             made.file = address_of(texts[0]);
-            made.name = address_of(texts[2]);
+            made.name = frame_.f_locals == frame_.f_globals ? module_body : address_of(texts[1]);
         }
         return made;
     }
