@@ -182,6 +182,14 @@ def test_preemption_names_who_took_the_cpu():
     assert details == ["other_process", "own_threads", "throttled", "profiler"]
 
 
+def test_compute_may_be_spinning_while_a_thread_with_no_spans_is_preempted():
+    scene = Scene({3: 22, 6: 22, 9: 42})
+    scene.stall(Stall.PREEMPTED, 3, 1, 20, track=1).stall(Stall.PREEMPTED, 6, 1, 10, track=1)
+    scene.stall(Stall.PREEMPTED, 9, 1, 18).stall(Stall.PREEMPTED, 9, 1, 18, track=1)
+    found = [(outlier.cause, outlier.detail) for outlier in scene.outliers()]
+    assert found == [("compute", "helper_preempted"), ("compute", None), ("compute", None)]
+
+
 def test_extra_compute_names_the_child_and_the_arguments_but_no_ids():
     def args(call):
         return {"batch": 64 if call == 19 else 8 + call % 2, "id": call**2, "user": f"u{call}"}

@@ -32,6 +32,7 @@ from optix._units import format_duration
 
 _REASONS = {
     "compute": "they computed for longer",
+    "helper_preempted": "they computed or spun while a helper thread had no CPU",
     "preempted": "they waited for a CPU",
     "other_process": "another process took the CPU",
     "own_threads": "another thread of the program took the CPU",

@@ -35,7 +35,7 @@ from optix._analysis.spikes.waits import TAKERS
 from optix._model.columns import Int64s, Spans
 from optix._model.data import COMPILE_SPAN
 
-DETAILS = (None, *WAITS, *TAKERS, "other_thread_gc", "recompilation")
+DETAILS = (None, *WAITS, *TAKERS, "other_thread_gc", "recompilation", "helper_preempted")
 _NUMBER = {detail: number for number, detail in enumerate(DETAILS)}
 
 MOST_TYPICAL_WALKS = 200
@@ -133,6 +133,7 @@ def judge(
     _name_collections(evidence, verdicts)
     if table is evidence.data.spans:
         _name_batch_makers(evidence, verdicts, rows, typical)
+    _name_preempted_helpers(evidence, verdicts)
     _name_compilations(evidence, verdicts, table.duration[rows] - typical.ns[: len(PARTS)].sum())
 
     def holds(amount: Int64s) -> Mask:
@@ -184,6 +185,21 @@ def _name_collections(evidence: Evidence, verdicts: Verdicts) -> None:
         time = np.minimum(time, verdicts.paths.stretch_ns[rows, GIL])
         total = sum_by(stretches.call, time, len(for_gil))
         verdicts.detail[for_gil & (2 * total >= verdicts.growth)] = _NUMBER["other_thread_gc"]
+
+
+def _name_preempted_helpers(evidence: Evidence, verdicts: Verdicts) -> None:
+    """A thread that waits for its team spins, and so seems to compute for as long as one is late.
+
+    The scheduler's events cannot tell that from work, so the cause stays.
+    """
+    computed = (verdicts.cause == COMPUTE) & verdicts.paths.measured[:, PREEMPTED]
+    stretches = verdicts.paths.stretches
+    own = stretches.take(computed[stretches.call] & (stretches.doing <= Doing.SHARED))
+    if len(own):
+        time = evidence.waits.beside_preempted_helper(own.track, own.start, own.duration)
+        total = sum_by(own.call, time, len(computed))
+        mostly = computed & (total > 0) & (4 * total >= 3 * verdicts.growth)
+        verdicts.detail[mostly] = _NUMBER["helper_preempted"]
 
 
 def _name_batch_makers(

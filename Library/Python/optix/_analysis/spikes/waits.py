@@ -36,6 +36,16 @@ class Waits:
             times[rows, 3] = process.throttled(*edges)
         return times
 
+    def beside_preempted_helper(self, track: Int64s, start: Int64s, duration: Int64s) -> Int64s:
+        """For each stretch of a thread, how long it ran while a helper was kept from a CPU."""
+        times = np.zeros(len(track), np.int64)
+        for number, rows in rows_by(track).items():
+            edges = start[rows], start[rows] + duration[rows]
+            away = _cover(_switches(self._stalled.of(number), Stall.PREEMPTED, Stall.BLOCKED))
+            either = Cover.union(away, self._process(number).helpers_preempted)
+            times[rows] = either.within(*edges) - away.within(*edges)
+        return times
+
     def collecting(self, track: Int64s, start: Int64s, duration: Int64s) -> Int64s:
         """For each stretch of a thread, how long any thread of its process collected garbage."""
         times = np.zeros(len(track), np.int64)
@@ -132,6 +142,10 @@ class _Process:
         self.running = Cover(start, ran)
         preempted = off.take(off.cause == Stall.PREEMPTED)
         self.preempted = _cover(preempted)
+        # Helpers are the threads that record nothing, as OpenMP's and BLAS's do.
+        records = np.zeros(len(data.tracks), np.bool_)
+        records[data.spans.track] = records[data.runs.track] = True
+        self.helpers_preempted = _cover(preempted.take(~records[preempted.track]))
         self.runnable = Cover(np.r_[start, preempted.start], np.r_[ran, preempted.duration])
 
         throttle = labels_where(

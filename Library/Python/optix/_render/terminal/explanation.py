@@ -28,6 +28,7 @@ _REMARKS = {
     "gil": "waiting for the GIL",
     "throttled": "throttled by its cgroup",
     "own_threads": "by the program's own threads",
+    "helper_preempted": "a helper thread had no CPU, so it may have spun",
     "event_loop": "the event loop was held",
     "queue": "queued for a worker or a batch",
     "lock": "waiting for a lock",
