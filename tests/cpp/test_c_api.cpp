@@ -139,7 +139,11 @@ TEST_CASE("the options limit the size, and choose the steps") {
 
     const auto counted_steps = [](const xsigma_options& given) {
         REQUIRE(xsigma_start(&given) == 0);
-        for (int i = 0; i < 10; ++i, xsigma_step()) xsigma_end(xsigma_begin("work"));
+        for (int i = 0; i < 10; ++i, xsigma_step()) {
+            const xsigma_span work = xsigma_begin("work");
+            std::this_thread::sleep_for(10us);  // a coarse counter must tell it from the next step
+            xsigma_end(work);
+        }
         REQUIRE(xsigma_stop() == 0);
         return rows(decode_files({"c.optix"}), "work").size();
     };

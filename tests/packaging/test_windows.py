@@ -55,3 +55,11 @@ def test_spans_reach_a_kineto_trace_and_the_collector(build, env, tmp_path):
     check_profiler_consumer("wine", build("profiler") / "consumer.exe", cwd=tmp_path, env=env)
     log = collector_log(tmp_path)
     assert log.index("name=outer taskid") < log.index("name=inner taskid")
+
+
+def test_a_c_program_writes_its_trace_as_it_exits(build, env, tmp_path):
+    program = build("c") / "consumer.exe"
+    for _ in range(5):  # Windows kills the other threads, wherever they are, before a DLL's atexit
+        (tmp_path / "trace.json").unlink(missing_ok=True)
+        run("wine", program, cwd=tmp_path, env=env, timeout=60)
+        assert '"inner"' in (tmp_path / "trace.json").read_text()

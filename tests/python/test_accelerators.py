@@ -89,6 +89,7 @@ def test_misuse_is_an_error(misuse):
         misuse()
 
 
+@pytest.mark.host
 def test_the_examples_idle_gap_is_found(cli, tmp_path):
     build_cpp((REPOSITORY / "examples" / "executor.cpp").read_text(), tmp_path / "executor")
     cli("run", "--", "./executor")

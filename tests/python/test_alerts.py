@@ -165,6 +165,7 @@ def test_an_alert_with_no_recording_says_so(python):
     assert "no recording to watch" in python("import optix; optix.alert('a', '1ms')").stderr
 
 
+@pytest.mark.host
 def test_the_flag_watches_a_cpp_program(cli, tmp_path):
     source = """
         #include <thread>

@@ -162,6 +162,7 @@ def test_a_refused_export_harms_nothing(cli, trace, tmp_path, arguments, words):
     assert {file: file.read_bytes() for file in tmp_path.iterdir()} == before
 
 
+@pytest.mark.host
 def test_view_serves_the_trace_to_its_own_page_alone(tmp_path):
     path = save(tmp_path / "<b>.json", EVENTS)
     (scratch := tmp_path / "tmp").mkdir()

@@ -329,7 +329,7 @@ def test_a_signal_handlers_exception_reaches_the_program(record):
         signal.signal(signal.SIGVTALRM, before)
 
 
-@pytest.mark.parametrize("method", ["fork", "spawn"])
+@pytest.mark.parametrize("method", [pytest.param("fork", marks=pytest.mark.host), "spawn"])
 def test_optix_run_records_a_script_and_its_children(cli, script, tmp_path, method):
     program = script("""
         import multiprocessing, sys

@@ -106,6 +106,7 @@ int main(int argc, char**) {
 """
 
 
+@pytest.mark.host
 def test_an_allocator_reports_even_from_operator_new(cli, execute, tmp_path):
     program = build_cpp(ALLOCATOR, tmp_path / "program")
     execute(program, "records itself")

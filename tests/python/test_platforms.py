@@ -48,6 +48,24 @@ def test_threads_that_end_leave_the_others_and_the_program_unharmed(python, tmp_
     assert read_rows(tmp_path / "run.optix").calls() == {"work": 200}
 
 
+def test_a_script_that_does_not_import_optix_is_recorded(cli, script, tmp_path):
+    cli("run", "--functions", script("def work(): pass\nwork()"))
+    assert read_rows(tmp_path / "run.optix").calls()["work"] == 1
+
+
+@pytest.mark.parametrize("backend", ["none", "cpu"])
+def test_leaving_with_no_clean_up_does_not_hang(python, tmp_path, backend):
+    source = """
+        import os, sys, optix
+        with optix.profile(sys.argv[1], backend=sys.argv[2]):
+            optix.span("work")(abs)(0)
+            os._exit(3)
+    """
+    for attempt in range(4):
+        python(source, f"{attempt}.optix", backend, status=3, timeout=60)
+        assert read_rows(tmp_path / f"{attempt}.optix").calls() == {"work": 1}
+
+
 def test_torch_for_a_program_that_has_no_python_to_import_it_is_warned_of(cli):
     program = ["cmd", "/c", "exit"] if sys.platform == "win32" else ["true"]
     assert "--torch recorded no operator" in cli("run", "--torch", "--", *program).stderr

@@ -83,6 +83,7 @@ def test_without_collectives_the_slowest_steps_decide(tmp_path):
     assert {row.duration_ns for row in rows} == {150 * US}
 
 
+@pytest.mark.host
 def test_missing_broken_and_unnumbered_files_do_not_stop_the_rest(cli, tmp_path):
     folder = save_job(tmp_path / "job", {0: training(), 3: training()}, world_size=6)
     (folder / "worker1.json").write_bytes(b"\0garbage")
@@ -169,6 +170,7 @@ def test_a_job_is_a_page_from_the_command_and_in_a_notebook(cli, tmp_path):
     assert "The straggler is rank 1" in optix.load(tmp_path / "job")._repr_html_()
 
 
+@pytest.mark.host
 def test_two_real_ranks_add_up(data, tmp_path):
     files = sorted((data / "traces").glob("kineto_job_rank*"))
     for file in files:

@@ -202,6 +202,7 @@ def test_bad_usage_gets_one_line(cli, tmp_path, arguments, words):
     assert not result.stdout
 
 
+@pytest.mark.host
 def test_json_is_valid_for_any_name_path_and_locale(cli, tmp_path):
     name = 'a"\\\n\x9bé\U0001f600'
     path = save(tmp_path / os.fsdecode(b"\xff.json"), [span(name, 0, 5)])

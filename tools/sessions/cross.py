@@ -23,8 +23,13 @@ from sessions._shared import (
 WORK = ROOT / "build" / "cross"
 TAG = OWN_PYTHON.replace(".", "")
 REQUIREMENTS = [*PROJECT["project"]["dependencies"], "pytest", "pytest-timeout", "hypothesis"]
-# The files of tests/python that need no other tool, and nothing of POSIX.
-TOPICS = ["platforms", "spans", "old_captures"]
+# The files of tests/python that need no large package. The first few also run under qemu.
+TOPICS = ["platforms", "spans", "old_captures", "tickets", "functions", "explain", "alerts"]
+WINDOWS_TOPICS = [
+    *TOPICS,
+    *("accelerators", "compare_rightness", "diff", "export_chrome", "export_formats", "hotspots"),
+    *("memory", "merge", "ranks", "report", "terminal", "warmup_flag"),
+]
 MINGW = "x86_64-w64-mingw32-g++-posix"
 # Named one by one, because their dependencies include Microsoft's runtime, and wine has its own.
 WINDOWS_LIBRARIES = ("bzip2", "libexpat", "libffi", "liblzma", "libsqlite", "libzlib", "openssl")
@@ -55,10 +60,10 @@ def _install(session: nox.Session, site: Path, platforms: list[str], *arguments:
     session.run("pip", "install", *flags, *arguments, silent=True)
 
 
-def _test(session: nox.Session, *python: str | Path) -> None:
+def _test(session: nox.Session, topics: list[str], *python: str | Path) -> None:
     session.run(*python, "tests/packaging/smoke.py", external=True)
-    files = session.posargs or [f"tests/python/test_{topic}.py" for topic in TOPICS]
-    session.run(*python, "-m", "pytest", "-m", "not peer and not alone", *files, external=True)
+    files = session.posargs or [f"tests/python/test_{topic}.py" for topic in topics]
+    session.run(*python, "-m", "pytest", "-m", "not (peer or alone or host)", *files, external=True)
 
 
 def _windows_python(session: nox.Session) -> Path:
@@ -117,7 +122,13 @@ def windows(session: nox.Session) -> None:
     session.env["WINEPATH"] = f"Z:{prefix / 'Library' / 'bin'}"
     # Through a pipe, because under wine Python does not start with its output in a file.
     _test(
-        session, "bash", "-c", 'set -o pipefail; wine "$@" 2>&1 | cat', "-", prefix / "python.exe"
+        session,
+        WINDOWS_TOPICS,
+        "bash",
+        "-c",
+        'set -o pipefail; wine "$@" 2>&1 | cat',
+        "-",
+        prefix / "python.exe",
     )
 
 
@@ -159,4 +170,4 @@ def arm(session: nox.Session) -> None:
         # qemu-user cannot run these two: one starts itself, and one forks with threads.
         flags = ["--output-on-failure", "--no-tests=error", "-E", "^test_(itt|backend)$"]
         session.run("ctest", "--test-dir", tree, *flags)
-    _test(session, python)
+    _test(session, TOPICS, python)

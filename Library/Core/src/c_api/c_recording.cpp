@@ -1,6 +1,5 @@
 // xsigma_start() and xsigma_stop(), over xsigma::kineto_profiler.
 #include <atomic>
-#include <cstdlib>
 #include <sstream>
 
 #include <xsigma/profiler.h>
@@ -64,7 +63,7 @@ int xsigma_start(const xsigma_options* given) try {
     if (const status started = profiler->start_profiling(); !started)
         return fail(started.message());
     delete running.exchange(profiler.release());  // in a forked child, the parent's
-    static const int registered = std::atexit(stop_at_exit);
+    static const bool registered = (platform::at_exit(stop_at_exit), true);
     static_cast<void>(registered);
     return 0;
 } catch (const std::exception& error) {

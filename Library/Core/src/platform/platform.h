@@ -24,6 +24,12 @@ XSIGMA_API std::int64_t monotonic_ns() noexcept;
 // Whether the CPU's counter runs at one rate, and agrees between cores.
 bool counter_is_invariant() noexcept;
 
+// Has `callback` run in exit(), while the other threads still live, and never in _exit().
+void at_exit(void (*callback)()) noexcept;
+// Whether the other threads have been killed, perhaps holding locks. Windows does that before it
+// runs a library's destructors.
+bool is_last_thread_of_exit() noexcept;
+
 // Has `callback(value)` run when the calling thread exits, but not when the process does. The last
 // one given runs first. With no memory to note it, it never runs.
 XSIGMA_API void at_thread_exit(void (*callback)(void*), void* value) noexcept;

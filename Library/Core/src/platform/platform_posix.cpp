@@ -143,6 +143,10 @@ bool counter_is_invariant() noexcept {
 #endif
 }
 
+void at_exit(void (*callback)()) noexcept { std::atexit(callback); }
+
+bool is_last_thread_of_exit() noexcept { return false; }
+
 void at_thread_exit(void (*callback)(void*), void* value) noexcept {
     static pthread_key_t key;
     static const bool made = ::pthread_key_create(&key, exit_call::run_all) == 0;

@@ -5,6 +5,7 @@
 #include <windows.h>
 
 #include <algorithm>
+#include <array>
 #include <atomic>
 #include <filesystem>
 
@@ -157,12 +158,32 @@ bool counter_is_invariant() noexcept {
 #endif
 }
 
-void at_thread_exit(void (*callback)(void*), void* value) noexcept {
+// A DLL's own atexit() comes too late, so this goes to the tables of the process. The program may
+// use either C runtime.
+void at_exit(void (*callback)()) noexcept {
+    static std::array<void (*)(), 8> callbacks;
+    static std::atomic<std::size_t> count{0};
+    callbacks.at(count++) = callback;
+    const auto run_last = [] {
+        if (count != 0 && !is_last_thread_of_exit()) callbacks[--count]();
+    };
+    for (const auto& [runtime, name] :
+         {std::pair{L"ucrtbase.dll", "_crt_atexit"}, std::pair{L"ucrtbased.dll", "_crt_atexit"},
+          std::pair{L"msvcrt.dll", "atexit"}}) {
+        if (::GetModuleHandleW(runtime) == nullptr) continue;
+        if (const auto add = system_function<int(void (*)())>(runtime, name)) add(run_last);
+    }
+}
+
+bool is_last_thread_of_exit() noexcept {
     static const auto exiting =
         system_function<BOOLEAN NTAPI()>(L"ntdll.dll", "RtlDllShutdownInProgress");
-    // Windows also calls this as the process ends, when other threads have died holding locks.
+    return exiting != nullptr && exiting() != 0;
+}
+
+void at_thread_exit(void (*callback)(void*), void* value) noexcept {
     static const DWORD slot = ::FlsAlloc([](void* stored) {
-        if (exiting == nullptr || !exiting()) exit_call::run_all(stored);
+        if (!is_last_thread_of_exit()) exit_call::run_all(stored);
     });
     if (slot == FLS_OUT_OF_INDEXES) return;
     if (auto* call = new (std::nothrow) exit_call{callback, value, ::FlsGetValue(slot)})

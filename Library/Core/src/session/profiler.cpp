@@ -79,7 +79,7 @@ kineto_profiler::kineto_profiler(profiler_options options) : state_(new state) {
 
 kineto_profiler::~kineto_profiler() {
     const std::unique_ptr<state> owned(state_);
-    if (owned->pid == 0) return;
+    if (owned->pid == 0 || platform::is_last_thread_of_exit()) return;
     try {
         if (const status stopped = stop_profiling(); !stopped) warn(stopped.message());
     } catch (...) {

@@ -77,7 +77,7 @@ std::string launch(state& all, run_plan plan, bool joins, platform::file& turn) 
     all.running = session;
     steps_followed = session->has_step_followers();
     // After the sources, so that it runs before the exit handlers of the libraries that they load.
-    static const int registered = std::atexit(stop_at_exit);
+    static const bool registered = (platform::at_exit(stop_at_exit), true);
     static_cast<void>(registered);
     return {};
 }

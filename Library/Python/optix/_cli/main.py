@@ -9,6 +9,7 @@ from collections.abc import Callable, Sequence
 from typing import NamedTuple, NoReturn, Protocol, TextIO
 
 from optix import _cli
+from optix._cli.formats import reader_left
 from optix._errors import OptixError, write_stderr
 from optix._version import version
 
@@ -123,10 +124,10 @@ def main(argv: Sequence[str] | None = None) -> int:
             sys.stdout.flush()
     except OptixError as error:
         return _fail(str(error))
-    except BrokenPipeError:  # the reader left, as `head` does
-        _discard(sys.stdout)
     except OSError as error:
-        return _fail(f"{error.filename}: {error.strerror}" if error.filename else str(error))
+        if not reader_left(error):
+            return _fail(f"{error.filename}: {error.strerror}" if error.filename else str(error))
+        _discard(sys.stdout)
     except MemoryError:
         return _fail("out of memory; allow more, or narrow the trace with --from and --to")
     except KeyboardInterrupt:

@@ -4,9 +4,11 @@ import os
 import sys
 
 if sys.platform == "win32":  # which has no RPATH
-    for _folder in __path__:
-        if os.path.isdir(_libraries := os.path.join(os.path.dirname(_folder), "lib")):
-            os.add_dll_directory(_libraries)
+    # The wheel's repair has optix/__init__.py add the second, but `optix run` does without that.
+    for _package in map(os.path.dirname, __path__):
+        for _libraries in (os.path.join(_package, "lib"), f"{_package}.libs"):
+            if os.path.isdir(_libraries):
+                os.add_dll_directory(_libraries)
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
