@@ -143,6 +143,7 @@ def test_an_alert_saves_the_time_around_a_spike_that_is_later_overwritten(watch,
     assert "long before" not in calls(saved)
 
 
+@pytest.mark.host
 def test_alerts_follow_a_fork_and_a_stuck_callback_lets_python_exit(python):
     result = python("""
         import os, time, optix

@@ -139,7 +139,7 @@ def _arm_python(session: nox.Session, platforms: list[str]) -> Path:
     if not script.is_file():
         create_conda_prefix(session, prefix, "--platform=linux-aarch64", f"python={OWN_PYTHON}")
         site = prefix / "lib" / f"python{OWN_PYTHON}" / "site-packages"
-        _install(session, site, platforms, *REQUIREMENTS)
+        _install(session, site, platforms, *REQUIREMENTS, "uvloop")
         real = shlex.quote(str(prefix / "bin" / "python"))
         qemu = 'qemu-aarch64 -cpu cortex-a72 -L /usr/aarch64-linux-gnu -0 "$0"'
         script.write_text(f'#!/bin/sh\nexec {qemu} {real} "$@"\n')
