@@ -5,6 +5,7 @@ import sys
 import time
 
 import pytest
+from native_code import needs_sampler
 from span_rows import read_rows
 
 import optix
@@ -69,6 +70,28 @@ def test_leaving_with_no_clean_up_does_not_hang(python, tmp_path, backend):
 def test_torch_for_a_program_that_has_no_python_to_import_it_is_warned_of(cli):
     program = ["cmd", "/c", "exit"] if sys.platform == "win32" else ["true"]
     assert "--torch recorded no operator" in cli("run", "--torch", "--", *program).stderr
+
+
+if sys.platform == "linux":
+
+    @needs_sampler
+    def test_samples_and_waits_have_python_stacks_that_reach_the_root(python, tmp_path):
+        python("""
+            import time, optix
+            def work():
+                end = time.thread_time() + 0.5
+                while time.thread_time() < end:
+                    sum(range(200000))
+                time.sleep(0.3)
+            with optix.profile("run.optix", sample=True), optix.span("call"):
+                work()
+        """)
+        trace = optix.load(tmp_path / "run.optix")
+        shares = {row.name: row.cumulative for row in trace.summary().samples.functions}
+        assert shares["work"] > 10 * (1 + shares.get("[frames missing]", 0))
+        data = trace._data
+        wait = data.stacks.walk(data.waits.stack[data.waits.duration.argmax()])
+        assert "work" in [frame.name for frame in wait]
 
 
 if sys.platform == "win32":

@@ -1,6 +1,7 @@
 #include "sources/sampler/linux/unwinder.h"
 
 #include <libunwind.h>
+#include <sys/auxv.h>
 
 #include <new>
 #include <unordered_map>
@@ -21,6 +22,7 @@ constexpr std::size_t cached_rules = 4096;
 constexpr std::size_t searched_bytes = 16384;
 constexpr int most_guesses = 4, most_resumptions = 3;
 [[maybe_unused]] constexpr address largest_function = 128 << 10;
+constexpr address entry_bytes = 64;
 constexpr std::size_t remembered_threads = 256;
 
 #if defined(__aarch64__)
@@ -37,6 +39,8 @@ address authentication_mask() noexcept {
 struct unwinder::state {
     module_map& modules;
     unw_addr_space_t space = nullptr;
+    // Where the program was linked with an old C library for Arm, this has no tables.
+    const address entry_point = ::getauxval(AT_ENTRY);
     std::uint64_t generation = 0;
     std::unordered_set<address> roots = {};
     address block_starts[cached_blocks] = {};
@@ -149,7 +153,7 @@ struct unwinder::state {
             unw_get_reg(&cursor, UNW_REG_SP, &sp);
             if (sp < frames.back().sp || !is_code(pc - 1)) return false;
             frames.push_back({pc - 1, sp});
-            if (repeat_callers(frames)) return true;
+            if (pc - entry_point < entry_bytes || repeat_callers(frames)) return true;
         }
         return false;
     }
