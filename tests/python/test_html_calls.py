@@ -239,6 +239,16 @@ def test_device_work_and_odd_names_are_in_the_timeline(show, visit, tmp_path):
     assert call.locator("img").count() == 0
 
 
+def test_any_of_hundreds_of_names_can_be_picked(show, tmp_path):
+    events = [span(f"op{at % 300}", 100 * at, 50 - at % 300 / 10) for at in range(900)]
+    latency = section(show("report", save(tmp_path / "t.json", events)), "Latency")
+    picker = latency.locator("select")
+    picker.focus()
+    assert picker.input_value() == "0"
+    redrawn(latency, lambda: picker.select_option(label="op299"))
+    assert "3 calls, median 20.1 µs" in latency.inner_text()
+
+
 def test_a_job_s_dots_say_their_rank_and_its_steps_open(show, tmp_path):
     late = training(steps=(1, 3)) + training(steps=(2,), compute=1800, slowest=1900)
     page = show("report", save_job(tmp_path / "job", {0: training(), 1: late}))

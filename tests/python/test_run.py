@@ -145,3 +145,8 @@ def test_bad_usage_is_one_line_and_replaces_nothing(cli, script, tmp_path, argum
     result = cli("run", *arguments, status=2)
     assert message in result.stderr and result.stderr.count("\n") == 1 and not result.stdout
     assert calls(tmp_path / "run.optix") == {"earlier": 1}
+
+
+@pytest.mark.parametrize(("status", "advice"), [(0, "Try --sample"), (1, "failed before")])
+def test_the_advice_for_no_spans_depends_on_how_the_program_ended(cli, script, status, advice):
+    assert advice in cli("run", script(f"raise SystemExit({status})"), status=status).stderr

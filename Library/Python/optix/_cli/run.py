@@ -75,13 +75,17 @@ def _command(args: argparse.Namespace) -> list[str]:
     return [sys.executable, *command]
 
 
-def _advice(labels: Sequence[Label], summary: Summary, settings: Settings) -> Iterator[str]:
+def _advice(
+    labels: Sequence[Label], summary: Summary, settings: Settings, *, failed: bool
+) -> Iterator[str]:
     """A hint for each flag that recorded little or nothing."""
     sampled = sample.SAMPLE.get(settings) and not sample.RATE.get(settings)
     if sampled and 0 < summary.samples.total < _ENOUGH_SAMPLES:
         yield "So few samples give rough shares. For more, at more cost, add --sample-rate 250."
     if not (summary.spans or summary.open or summary.samples.total or summary.compile):
-        if backend.SCHEDULE.get(settings):
+        if failed:
+            yield "The program failed before it made a span."
+        elif backend.SCHEDULE.get(settings):
             yield "The schedule recorded no spans. It counts the program's calls of optix.step()."
         else:
             yield "The program made no spans. Try --sample, --functions or --torch."
@@ -101,7 +105,7 @@ def _warn_if_no_operator(labels: Sequence[Label], settings: Settings) -> None:
         )
 
 
-def _summarise(path: Path, settings: Settings, *, as_json: bool) -> None:
+def _summarise(path: Path, settings: Settings, *, as_json: bool, failed: bool) -> None:
     from optix._model.sliced import head_of
     from optix._render.terminal.console import make_console, printable
     from optix._render.terminal.report import print_report
@@ -123,7 +127,7 @@ def _summarise(path: Path, settings: Settings, *, as_json: bool) -> None:
     report = dataclasses.replace(report, summary=dataclasses.replace(report.summary, source=shown))
     console = make_console(stderr=True)
     print_report(report, console)
-    for line in _advice(head_of(data).labels, report.summary, settings):
+    for line in _advice(head_of(data).labels, report.summary, settings, failed=failed):
         console.print(f"\n{printable(line)}")
     console.print(f"\nSaved {printable(shown)}", soft_wrap=True)
 
@@ -154,7 +158,12 @@ def run(args: argparse.Namespace) -> int:
     with launch(command, output.capture_for(path), settings) as finished:
         if finished.path is not None:
             try:
-                _summarise(finished.path, settings, as_json=output.wants_json(path))
+                _summarise(
+                    finished.path,
+                    settings,
+                    as_json=output.wants_json(path),
+                    failed=finished.returncode > 0,
+                )
             except (OptixError, OSError, MemoryError) as error:
                 warn(f"cannot summarise {finished.path}: {error}")
     return _exit_like(finished.returncode)

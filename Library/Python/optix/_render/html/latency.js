@@ -4,6 +4,7 @@
 const MOST_MARKERS = 2000; // more makes an SVG chart sluggish
 const HISTOGRAM_BARS = 48;
 const LISTED_CALLS = 100;
+const EAGER_OPTIONS = 200; // laying out thousands takes a tenth of a second
 
 let showLatency; // opens the series with a given number; tables link to it
 
@@ -269,6 +270,7 @@ function drawLatency(block) {
       chosen = undefined;
       showCall(undefined, undefined, !panel.hidden);
     }
+    if (picker.length < block.series.length) picker.replaceChildren(option(place));
     picker.value = place;
     picker.title = series.name;
     caption.textContent = `${series.caption} Drag to zoom${series.details ? "; click a call to open it" : ""}.`;
@@ -294,9 +296,14 @@ function drawLatency(block) {
     },
   });
   const picker = element("select", { ariaLabel: "Name", onchange: () => open(+picker.value) });
-  picker.append(
-    ...block.series.map(({ name }, at) => new Option(block.short[at] ?? clip(name, 64), at)),
-  );
+  const option = (at) => new Option(block.short[at] ?? clip(block.series[at].name, 64), at);
+  picker.onfocus = picker.onpointerdown = () => {
+    if (picker.length === block.series.length) return;
+    const { value } = picker;
+    picker.replaceChildren(...block.series.map((_, at) => option(at)));
+    picker.value = value;
+  };
+  if (block.series.length <= EAGER_OPTIONS) picker.onfocus();
   const caption = element("span", { className: "note" });
   const reset = element("button", { onclick: () => look(series.whole) }, "Reset zoom");
   const node = element("div", { className: "latency" });
