@@ -150,3 +150,15 @@ def test_bad_usage_is_one_line_and_replaces_nothing(cli, script, tmp_path, argum
 @pytest.mark.parametrize(("status", "advice"), [(0, "Try --sample"), (1, "failed before")])
 def test_the_advice_for_no_spans_depends_on_how_the_program_ended(cli, script, status, advice):
     assert advice in cli("run", script(f"raise SystemExit({status})"), status=status).stderr
+
+
+def test_a_summary_that_fails_leaves_the_exit_status_alone(python):
+    source = """
+        import sys
+        from optix._cli.main import main
+        from optix._report import build
+
+        build.make_report = lambda data: 1 / 0
+        sys.exit(main(["run", "--", sys.executable, "-c", "raise SystemExit(7)"]))
+    """
+    assert "cannot summarise" in python(source, status=7).stderr

@@ -7,6 +7,7 @@ import pytest
 from chrome_files import complete
 
 import optix
+from optix._analysis.spans.warmup import steps_covering
 from optix._cli.main import main
 
 
@@ -102,3 +103,11 @@ def test_profiler_steps_are_explained_as_step(run, tmp_path):
     file = save(tmp_path / "t.json", 1)
     assert "did you mean 'step'" in run("explain", file, "ProfilerStep", status=2)
     assert len(run("explain", file, "step")["outliers"]) == 1
+
+
+def test_no_count_is_advised_from_a_window_that_has_none_of_a_process_s_spans(tmp_path):
+    with optix.profile(tmp_path / "run.optix", backend="none") as session:
+        for _ in range(3):
+            optix.step()
+    data = session.trace._data
+    assert steps_covering(data, 0, int(data.steps.start[0]), 1) is None

@@ -164,6 +164,6 @@ def run(args: argparse.Namespace) -> int:
                     as_json=output.wants_json(path),
                     failed=finished.returncode > 0,
                 )
-            except (OptixError, OSError, MemoryError) as error:
+            except Exception as error:  # not even a fault of ours may change the program's status
                 warn(f"cannot summarise {finished.path}: {error}")
     return _exit_like(finished.returncode)

@@ -52,6 +52,8 @@ def steps_covering(data: TraceData, process: int, start_ns: int, guess: int) -> 
     None if no count does that and leaves a step. ``guess`` is a count near the answer.
     """
     rows = np.flatnonzero(_process_of(data)[data.spans.track] == process)
+    if not len(rows):  # a window of a large capture need not hold any
+        return None
     count = guess
     for _ in range(4):  # which span stands in for steps can depend on the count
         if (ends := _step_ends(data, process, rows, count)) is None:
