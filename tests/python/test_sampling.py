@@ -4,6 +4,7 @@ import platform
 import shutil
 import signal
 import sys
+import sysconfig
 import textwrap
 
 import pytest
@@ -162,7 +163,7 @@ def test_a_wait_has_its_stack_and_kind_and_is_not_interrupted(sampled, tmp_path,
         def child():
             os.system("sleep 0.2")
         def gil():
-            threading.Thread(target=ctypes.PyDLL(sys.argv[1]).nap, args=(300,)).start()
+            threading.Thread(target=ctypes.PyDLL(sys.argv[1]).nap, args=(300,), daemon=True).start()
             spin(0.02)
 
         for wait in sleep, lock, poll, network, child, gil:
@@ -175,7 +176,8 @@ def test_a_wait_has_its_stack_and_kind_and_is_not_interrupted(sampled, tmp_path,
     for row in waits.duration.argsort():
         longest[Call(waits.call[row]).name.lower()] = row
     found = stacks(trace, "waits")
-    for kind in ("sleep", "lock", "poll", "network", "child", "gil"):
+    has_gil = not sysconfig.get_config_var("Py_GIL_DISABLED")
+    for kind in ["sleep", "lock", "poll", "network", "child"] + ["gil"] * has_gil:
         frames = names(found[longest[kind]])
         assert kind in frames and frames[-1] == "<module>" and "[frames missing]" not in frames
     assert len(set(zip(waits.track, waits.start, strict=True))) == len(waits)
