@@ -65,7 +65,8 @@ struct unwinder::state {
             char* block = &blocks[slot * block_bytes];
             if (block_starts[slot] != start || start == 0) {
                 if (!modules.is_mapped(from)) return false;
-                block_starts[slot] = read_memory(start, block, block_bytes) == block_bytes ? start : 0;
+                block_starts[slot] =
+                    read_memory(start, block, block_bytes) == block_bytes ? start : 0;
                 if (block_starts[slot] == 0) return false;
             }
             const std::size_t part = std::min(count, start + block_bytes - from);
