@@ -53,3 +53,11 @@ def write_stderr(text: str) -> None:
     except (OSError, ValueError) as error:
         if from_signal_handler(error):
             raise
+
+
+def reader_left(error: OSError) -> bool:
+    """Whether a write failed because the pipe was closed, which Windows calls invalid."""
+    import errno
+
+    invalid = sys.platform == "win32" and error.errno == errno.EINVAL and error.filename is None
+    return invalid or isinstance(error, BrokenPipeError)

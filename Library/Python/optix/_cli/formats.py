@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import argparse
 import contextlib
-import errno
 import os
 import sys
 from collections.abc import Iterator
 from pathlib import Path
+
+from optix._errors import reader_left
 
 
 def add_flags(parser: argparse.ArgumentParser) -> None:
@@ -16,12 +17,6 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
     group.add_argument("--json", action="store_true", help="print JSON")
     group.add_argument("--markdown", action="store_true", help="print Markdown")
     parser.add_argument("--html", type=Path, metavar="FILE", help="also write a page with charts")
-
-
-def reader_left(error: OSError) -> bool:
-    """Whether a write failed because the pipe was closed, which Windows calls invalid."""
-    invalid = os.name == "nt" and error.errno == errno.EINVAL and error.filename is None
-    return invalid or isinstance(error, BrokenPipeError)
 
 
 @contextlib.contextmanager

@@ -9,8 +9,7 @@ from collections.abc import Callable, Sequence
 from typing import NamedTuple, NoReturn, Protocol, TextIO
 
 from optix import _cli
-from optix._cli.formats import reader_left
-from optix._errors import OptixError, write_stderr
+from optix._errors import OptixError, reader_left, write_stderr
 from optix._version import version
 
 
