@@ -11,6 +11,7 @@ from hypothesis import strategies as st
 
 import optix
 from optix._analysis.spikes.findings import findings
+from optix._analysis.spikes.parts import Stalled
 from optix._model.columns import Arguments, Counters, Links, Runs, SpanFlag, Spans, Stall, Stalls
 from optix._model.data import Label, Process, TraceData, Track
 from optix._model.notes import Notes
@@ -168,6 +169,12 @@ def test_waiting_for_the_gil_is_told_from_sleeping():
     assert collecting.outliers()[0].detail == "other_thread_gc"
     one_sleep = Scene({5: 23}).stall(Stall.BLOCKED, 5, 1, 21).stall(Stall.BLOCKED, 5, -9, 9, 1)
     assert one_sleep.stall(Stall.BLOCKED, 5, 32, 5, track=1).outliers()[0].detail is None
+
+
+def test_a_thread_of_ours_is_no_candidate_for_holding_the_gil():
+    scene = Scene({}).stall(Stall.PROFILER, 1, 0, 1, track=1, detail=1)
+    first, last = Stalled(scene.stall(Stall.PROFILER, 9, 0, 1, track=1, detail=1).data()).lifetimes
+    assert first[0] < last[0] and first[1] > last[1]
 
 
 def test_preemption_names_who_took_the_cpu():

@@ -162,7 +162,9 @@ class Stalled:
         """For each track, the first and the last time at which it is known to have existed."""
         data = self.data
         first, last = np.full(len(data.tracks), _NEVER), np.zeros(len(data.tracks), np.int64)
-        for table in (data.stalls, data.spans, data.runs):
+        # Our own threads are not watched, so they would seem to be at work throughout.
+        watched = data.stalls.take(data.stalls.cause != Stall.PROFILER)
+        for table in (watched, data.spans, data.runs):
             np.minimum.at(first, table.track, table.start)
             np.maximum.at(last, table.track, table.start + table.duration)
         return first, last
