@@ -41,7 +41,8 @@ class Waits:
         times = np.zeros(len(track), np.int64)
         for number, rows in rows_by(track).items():
             edges = start[rows], start[rows] + duration[rows]
-            away = _cover(_switches(self._stalled.of(number), Stall.PREEMPTED, Stall.BLOCKED))
+            causes = Stall.PREEMPTED, Stall.BLOCKED
+            away = Cover.union(*(self._stalled.cover(number, cause) for cause in causes))
             either = Cover.union(away, self._process(number).helpers_preempted)
             times[rows] = either.within(*edges) - away.within(*edges)
         return times
