@@ -45,7 +45,7 @@ _REASONS = {
     "io": "they waited for I/O",
     "sleep": "they slept",
     "recompilation": "of a compilation by torch.compile",
-    "profiler": "optix itself held them up",
+    "profiler": "of optix's own work",
     "gil": "another thread held the GIL",
     "other_thread_gc": "another thread was collecting garbage",
     "page_faults": "of page faults",
