@@ -52,6 +52,18 @@ def test_each_slow_span_fires_once_with_its_cause_on_another_thread(watch):
         assert thread is not threading.main_thread()
 
 
+def test_a_thread_for_each_request_gets_one_cause_from_an_alert_and_from_explain(watch):
+    events = watch("step", "300ms")
+    with optix.profile(backend="none") as session:
+        for seconds in [0] * 60 + [0.32]:  # so many that the last is watched late
+            thread = threading.Thread(target=nap, args=[seconds])
+            thread.start()
+            thread.join()
+        event = events.get(timeout=30)
+    slowest = max(session.trace.explain("step").outliers, key=lambda call: call.duration_ns)
+    assert event.cause == slowest.cause == SLEEP
+
+
 def test_a_span_that_is_still_open_fires_and_not_again_when_it_closes(watch):
     with optix.profile(backend="none") as session:
         events = watch("step", "10ms")

@@ -121,7 +121,7 @@ def test_open_and_warm_up_calls_are_numbered_but_not_judged():
     [
         Scene({5: 30}, notes={}),
         Scene({5: 30}, notes={"os_events": {"source": "counters"}}),
-        Scene({5: 30}).stall(Stall.UNOBSERVED, 5, 10, 5),
+        Scene({5: 30}).stall(Stall.UNOBSERVED, 5, 10, 16),
         Scene({5: 30}, notes={"os_events": {"source": "perf_event", "finished": False}}),
     ],
     ids=["no events", "counters only", "events lost", "killed first"],
@@ -132,6 +132,22 @@ def test_what_was_not_measured_is_null_and_blames_nothing(scene):
     assert [outlier.parts_ns[part] for part in ("preempted", "blocked", "page_faults")] == [
         None
     ] * 3
+
+
+@pytest.mark.parametrize(
+    ("blocked", "cause"), [(0, "compute"), (15, "unknown"), (30, "unknown"), (40, "blocked")]
+)
+def test_a_gap_in_the_events_leaves_the_cause_unknown_if_it_could_change_it(blocked, cause):
+    scene = Scene({5: 62}).stall(Stall.UNOBSERVED, 5, 0, 20).stall(Stall.BLOCKED, 5, 20, blocked)
+    (outlier,) = scene.outliers()
+    assert (outlier.cause, outlier.parts_ns["blocked"]) == (cause, blocked * MS)
+
+
+def test_waiting_in_calls_that_were_not_observed_is_not_taken_for_typical_compute():
+    scene = Scene({4: 42}, usual=20).stall(Stall.PREEMPTED, 4, 30, 3)
+    for call in range(20):
+        scene.stall(Stall.UNOBSERVED if call % 4 else Stall.BLOCKED, call, 0, 19)
+    assert [outlier.cause for outlier in scene.outliers()] == ["compute"]
 
 
 def test_calls_older_than_a_flight_recorders_stalls_are_unknown():

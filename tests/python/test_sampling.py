@@ -214,6 +214,7 @@ def test_samples_in_a_task_belong_to_its_spans(sampled):
         def second(): spin(0.02)
         def unnamed(): spin(0.02)
 
+        @optix.span
         async def repeat(work):
             for _ in range(8):
                 work()
@@ -230,6 +231,7 @@ def test_samples_in_a_task_belong_to_its_spans(sampled):
     """
     trace = sampled(source)
     found = [names(frames) for frames in stacks(trace)]
+    assert not [name for frames in found for name in frames if "optix" in name]
     spans = {span.name: span.cumulative for span in trace.summary().samples.spans}
     for name in ("first", "second"):
         own = sum(name in frames for frames in found)

@@ -130,7 +130,7 @@ bool code_names::describe(const sampler::script_frame& frame, std::uint64_t roun
         freed_ = {{frame.name, frame.file, 0, 0, 0}, ++last_number_, 0, *name, file, {}, 0, {}};
         found = &freed_;
     }
-    const bool ours = found->file.rfind(own_folder_, 0) == 0;
+    const bool ours = found->file.rfind(own_folder_, 0) == 0 || found->file == "<optix.span>";
     // CPython's own trampolines have their name for a file.
     place = {found->number,
              found->name,

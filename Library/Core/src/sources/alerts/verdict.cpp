@@ -1,6 +1,7 @@
 #include "sources/alerts/verdict.h"
 
 #include <algorithm>
+#include <iterator>
 #include <numeric>
 
 namespace xsigma::detail::live {
@@ -9,6 +10,7 @@ namespace {
 constexpr double contention = 6;
 constexpr std::int64_t clear_growth_ns = 1'000'000;
 constexpr double clear_lead = 2;
+constexpr std::int64_t mostly = 10;  // a call was seen if it is this many times its unobserved time
 
 // Gives out each moment of a call once, so that work in parallel is not counted twice.
 class unclaimed {
@@ -40,6 +42,25 @@ std::int64_t on_cpu(const parts& each) noexcept {
     return each[part::compute] + each[part::page_faults] + each[part::gc];
 }
 
+std::int64_t total(const parts& each) noexcept {
+    return std::accumulate(each.begin(), each.begin() + part::profiler, std::int64_t{0});
+}
+
+// The calls that were seen, or all if none was.
+std::deque<call_times> seen(const std::deque<call_times>& calls) {
+    std::deque<call_times> found;
+    std::copy_if(calls.begin(), calls.end(), std::back_inserter(found), [](const call_times& each) {
+        return mostly * each.own[part::unobserved] <= total(each.own);
+    });
+    return found.empty() ? calls : found;
+}
+
+// Whether the unobserved time, were it the runner-up's, would put that part in the lead.
+bool in_doubt(parts grown) {
+    std::sort(grown.begin(), grown.begin() + part::unobserved, std::greater<>());
+    return grown[0] - grown[1] < grown[part::unobserved];
+}
+
 template <typename Value>
 auto median(const std::deque<call_times>& usual, Value value) {
     std::vector<decltype(value(usual.front()))> values;
@@ -65,10 +86,8 @@ call_times add_up(const stretch& call, const call_work& work, std::int64_t durat
             // A thread has waited for another's work only if it was blocked meanwhile.
             if (on_thread) {
                 const parts own = split({call.tid, 0, piece.begin, piece.end});
-                const std::int64_t all =
-                    std::accumulate(own.begin(), own.begin() + part::profiler, std::int64_t{1});
                 const double share =
-                    static_cast<double>(own[part::blocked]) / static_cast<double>(all);
+                    static_cast<double>(own[part::blocked]) / static_cast<double>(total(own) + 1);
                 for (std::int64_t& each : found)
                     each = static_cast<std::int64_t>(share * static_cast<double>(each));
             }
@@ -85,9 +104,7 @@ call_times add_up(const stretch& call, const call_work& work, std::int64_t durat
     if (on_thread) times.own = split(call);
     for (std::size_t i = 0; i < elsewhere.size(); ++i) times.own[i] += elsewhere[i];
     times.own[part::blocked] = 0;
-    times.own[part::blocked] =
-        duration_ns -
-        std::accumulate(times.own.begin(), times.own.begin() + part::profiler, std::int64_t{0});
+    times.own[part::blocked] = duration_ns - total(times.own);
     times.holder_preempted = std::min(times.holder_preempted, times.own[part::blocked]);
     return times;
 }
@@ -105,8 +122,9 @@ double largest_ratio(const std::map<std::string, double>& sizes,
     return largest;
 }
 
-const char* cause_of(const call_times& slow, const std::deque<call_times>& usual,
+const char* cause_of(const call_times& slow, const std::deque<call_times>& recent,
                      double others_ratio, bool sees_waiting) {
+    const std::deque<call_times> usual = seen(recent);
     parts typical{}, grown{};
     for (std::size_t i = 0; i < grown.size(); ++i) {
         typical[i] = median(usual, [&](const call_times& each) { return each.own[i]; });
@@ -142,6 +160,7 @@ const char* cause_of(const call_times& slow, const std::deque<call_times>& usual
     if (most != part::preempted && grown[part::profiler] > 0 &&
         2 * grown[part::profiler] >= grown[most])
         return "unknown";
+    if (in_doubt(grown)) return "unknown";
     if (most == part::compute && (slow.unwatched || !sees_waiting)) return "unknown";
     // In a batch that another call's input made long, it has only waited.
     const std::int64_t usual_share = usually(&call_times::shared);

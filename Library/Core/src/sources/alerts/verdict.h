@@ -32,7 +32,7 @@ double largest_ratio(const std::map<std::string, double>& sizes,
                      const std::deque<call_times>& usual);
 
 // `others_ratio` is the largest_ratio() of the calls that shared its batch.
-const char* cause_of(const call_times& slow, const std::deque<call_times>& usual,
+const char* cause_of(const call_times& slow, const std::deque<call_times>& recent,
                      double others_ratio, bool sees_waiting);
 
 }  // namespace xsigma::detail::live

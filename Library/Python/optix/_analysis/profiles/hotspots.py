@@ -57,4 +57,5 @@ def _is_cprofile(frame: Frame) -> bool:
 
 
 def _is_own(function: FunctionShare) -> bool:
-    return function.file.startswith(_OWN_FOLDER) or "_lsprof.Profiler" in function.name
+    ours = function.file.startswith((_OWN_FOLDER, "<optix.span>"))
+    return ours or "_lsprof.Profiler" in function.name

@@ -172,7 +172,7 @@ def gil_holder(evidence: Evidence, stretches: Stretches) -> Holding | None:
     )
     duration[others[:, None] == stretches.track] = 0
     split = stalled.split(np.repeat(others, len(stretches)), start.ravel(), duration.ravel())
-    at_work = (duration.ravel() - split.ns[:, BLOCKED]) * split.measured[:, BLOCKED]
+    at_work = (duration.ravel() - split.ns[:, BLOCKED] - split.unseen) * split.measured[:, BLOCKED]
     totals = at_work.reshape(duration.shape).sum(axis=1)
     best, *rest = np.argsort(-totals)
     if 2 * totals[best] < stretches.duration.sum():

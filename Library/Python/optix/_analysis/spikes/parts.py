@@ -126,6 +126,7 @@ class Split:
 
     ns: Int64s
     measured: Mask
+    unseen: Int64s  # for each call, the part of its compute that may have been waiting
 
 
 @dataclass(frozen=True, slots=True)
@@ -172,7 +173,7 @@ class Stalled:
     def split(self, track: Int64s, start: Int64s, duration: Int64s) -> Split:
         end = start + duration
         ns = np.zeros((len(start), len(PARTS)), np.int64)
-        observed = np.ones(len(start), np.bool_)
+        gaps = np.zeros(len(start), np.int64)
         for number, rows in rows_by(track).items():
             if number not in self._rows:
                 continue
@@ -180,15 +181,16 @@ class Stalled:
                 self._threads[number] = _Thread(self.of(number))
             thread = self._threads[number]
             ns[rows] = thread.split(start[rows], end[rows])
-            observed[rows] = thread.unobserved.within(start[rows], end[rows]) == 0
+            gaps[rows] = thread.unobserved.within(start[rows], end[rows])
         process = self.process_of[track]
         earliest, latest = self._observed
-        observed &= (start >= earliest[process]) & (end <= latest[process])
+        observed = (2 * gaps <= duration) & (start >= earliest[process]) & (end <= latest[process])
         measured = self._measured[track]
         measured[:, _FROM_THE_OS] &= observed[:, None]
         ns *= measured
         ns[:, COMPUTE] = duration - ns.sum(axis=1)
-        return Split(ns, measured)
+        unseen = np.minimum(ns[:, COMPUTE], np.where(measured[:, BLOCKED], gaps, _NEVER))
+        return Split(ns, measured, unseen)
 
     @cached_property
     def sources(self) -> list[Source]:

@@ -124,8 +124,9 @@ def measure(evidence: Evidence, stretches: Stretches) -> tuple[Int64s, Mask]:
     on_thread = np.flatnonzero(doing <= Doing.BEHIND)
     ns[on_thread], measured[on_thread] = _thread_times(evidence, stretches.take(on_thread))
 
-    ns[:, UNSEEN] = ns[:, COMPUTE] * (~measured[:, BLOCKED] | (doing == Doing.UNWATCHED))
-    ns[doing == Doing.UNWATCHED, EVENT_LOOP : GIL + 1] = 0
+    unwatched = doing == Doing.UNWATCHED
+    ns[unwatched, UNSEEN] = ns[unwatched, COMPUTE]
+    ns[unwatched, EVENT_LOOP : GIL + 1] = 0
     ns[:, SHARED] = (ns[:, COMPUTE] + ns[:, PAGE_FAULTS]) * (doing == Doing.SHARED)
     waiting = np.flatnonzero(doing >= Doing.LOOP)
     if len(waiting):
@@ -141,7 +142,7 @@ def _thread_times(evidence: Evidence, stretches: Stretches) -> tuple[Int64s, Mas
     stalled = evidence.stalled
     split = stalled.split(stretches.track, stretches.start, stretches.duration)
     ns = np.zeros((len(stretches), COLUMNS), np.int64)
-    ns[:, : len(PARTS)] = split.ns
+    ns[:, : len(PARTS)], ns[:, UNSEEN] = split.ns, split.unseen
     for track, rows in rows_by(stretches.track).items():
         start = stretches.start[rows]
         end = start + stretches.duration[rows]

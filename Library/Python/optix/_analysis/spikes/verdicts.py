@@ -44,6 +44,7 @@ MOST_TYPICAL_WALKS = 200
 # as many times as it has grown.
 _CONTENTION = 6
 _CLEAR_GROWTH_NS = 1_000_000
+_MOSTLY = 10  # a call was seen if it is this many times its unseen time
 _NEVER = 2**63 - 1
 
 
@@ -84,13 +85,16 @@ def summarize(
         paths = follow(evidence, table, rows)
     if not len(rows):
         return Typical()
-    ns = np.median(paths.ns, axis=0).astype(np.int64)
-    for part, known in enumerate(paths.measured.T):
-        ns[part] = np.median(paths.ns[known, part]) if known.any() else 0
-    total = paths.ns.sum(axis=0)
+    # The compute of the others would take in their waiting.
+    seen = _MOSTLY * paths.ns[:, UNSEEN] <= paths.ns[:, : len(PARTS)].sum(axis=1)
+    times, measured = (each[seen] if seen.any() else each for each in (paths.ns, paths.measured))
+    ns = np.median(times, axis=0).astype(np.int64)
+    for part, known in enumerate(measured.T):
+        ns[part] = np.median(times[known, part]) if known.any() else 0
+    total = times.sum(axis=0)
     contention = int(total[PREEMPTED]) / max(int(total[ON_CPU].sum()), 1)
     arguments = usual_arguments(evidence.data, rows) if total[SHARED] else {}
-    return Typical(ns, np.atleast_1d(paths.measured.any(axis=0)), contention, arguments)
+    return Typical(ns, np.atleast_1d(measured.any(axis=0)), contention, arguments)
 
 
 def _preempted(ns: Int64s) -> Int64s:
@@ -114,6 +118,7 @@ def judge(
     known = paths.measured.copy()
     known[:, PREEMPTED] |= paths.ns[:, HOLDER_PREEMPTED] > 0
     cause = np.where(known, scores, -_NEVER).argmax(axis=1)
+    in_doubt = _in_doubt(scores * known, grown[:, UNSEEN])
 
     column, detail = cause.copy(), np.zeros(len(rows), np.int64)
     wait = grown[:, EVENT_LOOP : GIL + 1].argmax(axis=1) + EVENT_LOOP
@@ -140,10 +145,21 @@ def judge(
         mask: Mask = (amount > 0) & (2 * amount >= growth)
         return mask
 
-    cause[(cause == COMPUTE) & holds(paths.ns[:, UNSEEN])] = UNKNOWN
+    in_doubt &= detail != _NUMBER["recompilation"]
+    detail[in_doubt] = _NUMBER[None]
+    cause[in_doubt | ((cause == COMPUTE) & holds(paths.ns[:, UNSEEN]))] = UNKNOWN
     ours = (cause != PREEMPTED) & holds(grown[:, PROFILER])
     cause[ours], detail[ours] = UNKNOWN, _NUMBER["profiler"]
     return verdicts
+
+
+def _in_doubt(scores: Int64s, unseen: Int64s) -> Mask:
+    """Whether the unseen time, were it the runner-up's, would put that part in the lead."""
+    seen = scores.copy()
+    seen[:, COMPUTE] -= unseen
+    seen.sort(axis=1)
+    mask: Mask = seen[:, -1] - seen[:, -2] < unseen
+    return mask
 
 
 def _excused(grown: Int64s, typical: Typical) -> Int64s:
