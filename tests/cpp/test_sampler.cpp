@@ -11,6 +11,7 @@
 #include <unistd.h>
 
 #include <atomic>
+#include <chrono>
 #include <climits>
 #include <ctime>
 #include <stdexcept>
@@ -47,9 +48,15 @@ std::int64_t cpu_ms() {
     return time.tv_sec * 1000 + time.tv_nsec / 1'000'000;
 }
 
+// Under load, a thread that often reads its CPU clock is preempted there, and so dodges the
+// kernel's tick. The wall clock does not enter the kernel.
 template <typename Work>
 void repeat_for(std::int64_t ms, Work work) {
-    for (const std::int64_t end = cpu_ms() + ms; cpu_ms() < end;) work();
+    using clock = std::chrono::steady_clock;
+    for (const std::int64_t end = cpu_ms() + ms; cpu_ms() < end;) {
+        const auto until = clock::now() + std::chrono::milliseconds(std::min<std::int64_t>(ms, 20));
+        while (clock::now() < until) work();
+    }
 }
 
 __attribute__((noinline)) int dive(int depth, bool throws) {

@@ -114,6 +114,13 @@ bool accepts(std::int64_t tid, int number) {
     return !call || call->number != SYS_rt_sigtimedwait;
 }
 
+// A timer stops when its thread ends.
+bool is_counting(int timer) noexcept {
+    itimerspec left{};
+    return timer >= 0 && ::syscall(SYS_timer_gettime, timer, &left) == 0 &&
+           (left.it_value.tv_sec != 0 || left.it_value.tv_nsec != 0);
+}
+
 const char* name_of(int number) noexcept { return number == SIGURG ? "SIGURG" : "SIGWINCH"; }
 
 constexpr const char* no_signal =
@@ -224,12 +231,15 @@ void thread_timers::check(std::int64_t tid, thread& which, std::int64_t cpu_ns) 
     if (which.timer >= 0) {
         const std::uint64_t samples = counter_of(which.signal_stack);
         if (std::exchange(which.samples, samples) != samples) which.cpu_ns = cpu_ns;
-        // Silence means that it blocks the signal now, or is a new thread with an old one's id.
         if (which.cpu_ns == cpu_ns || (ran > 0 && ran < 2 * period_ns + settling_ns)) return;
-        disarm(which);
     }
+    // Silence means that it blocks the signal now, or is a new thread with an old one's id. Or it
+    // has run only between the kernel's ticks, and its next sample will count for all that time.
     which.cpu_ns = cpu_ns;
-    if (accepts(tid, signal_)) return arm(tid, which);
+    const bool accepted = accepts(tid, signal_);
+    if (accepted && is_counting(which.timer)) return;
+    disarm(which);
+    if (accepted) return arm(tid, which);
     which.is_ours = os::is_ours(tid);
     const std::int64_t before = std::exchange(which.missed_ns, which.missed_ns + ran);
     if (before < notable_miss_ns && which.missed_ns >= notable_miss_ns && !which.is_ours) {
