@@ -12,7 +12,17 @@ from hypothesis import strategies as st
 import optix
 from optix._analysis.spikes.findings import findings
 from optix._analysis.spikes.parts import Stalled
-from optix._model.columns import Arguments, Counters, Links, Runs, SpanFlag, Spans, Stall, Stalls
+from optix._model.columns import (
+    Arguments,
+    Counters,
+    Links,
+    Runs,
+    SpanFlag,
+    Spans,
+    Stall,
+    Stalls,
+    Wake,
+)
 from optix._model.data import Label, Process, TraceData, Track
 from optix._model.notes import Notes
 
@@ -353,6 +363,27 @@ def test_a_path_covers_its_call_once_whatever_the_runs_and_links(seed):
         ends = [call.start_ns] + [each.start_ns + each.duration_ns for each in call.path]
         assert [each.start_ns for each in call.path] == ends[:-1]
         assert ends[-1] - ends[0] == call.duration_ns == sum(filter(None, call.parts_ns.values()))
+
+
+@pytest.mark.parametrize("unobserved", [0, 16])
+def test_a_call_whose_cause_is_in_doubt_has_no_culprit(unobserved):
+    scene = Scene({5: 62}).stall(Stall.PAGE_FAULTS, 5, 0, 18)
+    scene.stall(Stall.UNOBSERVED, 5, 18, unobserved).span("holder", 5, 34, 27)
+    data, at = scene.data(), 6 * PERIOD
+    data.spans.task[:] = np.where(data.spans.label == 1, 2, data.spans.start == at)
+    start = [at + ms * MS for ms in (0, 34, 61)]
+    runs = Runs.of(
+        start=start,
+        duration=[34 * MS, 27 * MS, MS],
+        ready=[at, at, start[1]],
+        task=[1, 2, 1],
+        wake=[Wake.CREATED, Wake.CREATED, Wake.TIMER],
+    )
+    result = optix.Trace(replace(data, runs=runs)).explain("step")
+    (call,) = result.outliers
+    expected = ("unknown", None) if unobserved else ("blocked", "holder")
+    assert (call.cause, call.culprit and call.culprit.name) == expected
+    assert ("held by `holder`" in str(result)) != bool(unobserved)
 
 
 def test_the_arguments_of_a_span_above_the_child_that_grew_are_compared():

@@ -32,7 +32,6 @@ from optix._analysis.spikes.times import (
     EVENT_LOOP,
     GIL,
     HOLDER_PREEMPTED,
-    LOCK,
     QUEUE,
     Evidence,
     Paths,
@@ -54,6 +53,7 @@ from optix._model.sliced import Recording, warnings_of
 
 _MOST_SAMPLED = 200  # typical calls whose samples count
 _MOST_STACKS = 1000  # the longest calls get one
+_HELD_BY_A_SPAN = ("event_loop", "queue", "lock", "gil", "other_thread_gc")  # of DETAILS
 
 
 @dataclass(frozen=True, slots=True)
@@ -318,11 +318,11 @@ def _culprit(
 ) -> tuple[Culprit | None, Holding | None]:
     """The span to blame, if one accounts for half of the wait, and when its code had the thread."""
     work, paths, column = evidence.work, verdicts.paths, verdicts.column.item(at)
+    if DETAILS[verdicts.detail[at]] not in _HELD_BY_A_SPAN:
+        return None, None
     if at in verdicts.batches:
         shared, maker = verdicts.batches[at]
         return culprits.as_culprit(work, shared, row, maker), None
-    if column not in (EVENT_LOOP, QUEUE, LOCK, GIL) or DETAILS[verdicts.detail[at]] == "profiler":
-        return None, None
     own = paths.rows_of(at)
     stretches, time = paths.stretches.take(own), paths.stretch_ns[own, column]
     if column == GIL:
