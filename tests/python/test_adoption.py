@@ -131,7 +131,7 @@ def test_a_slow_opentelemetry_trace_is_explained_by_its_id(cli, tmp_path):
     )
     assert call.tree.children[0].args["db.rows"] == 3
     text = cli("explain", "otel.optix", "GET /search", "--where", f"trace_id={trace_id}").stdout
-    assert "#9 took" in text
+    assert "#9 took" in text and "query" in text and text.count(trace_id) == 1
 
 
 def test_opentelemetrys_links_parents_and_errors_are_kept():

@@ -42,7 +42,12 @@ _WITH_CULPRIT = {
     "queue": "queued behind",
     "lock": "the lock was held by",
 }
-_STATES = {"event_loop": "waiting for the loop", "queue": "queued", "lock": "waiting for a lock"}
+_STATES = {
+    "running": "on a thread",  # which may be asleep
+    "event_loop": "waiting for the loop",
+    "queue": "queued",
+    "lock": "waiting for a lock",
+}
 
 
 def print_explanation(result: Explanation, console: Console) -> None:
@@ -118,7 +123,7 @@ def _print_calls(result: Explanation, calls: Sequence[Outlier], console: Console
         if call.tree:
             console.print()
             console.print(f"{'start':>9} {'duration':>9}  span", style="dim")
-            for figures, indent, text in _lines(call.tree, call.tree, ""):
+            for figures, indent, text in _lines(call.tree, call.tree, "", {}):
                 print_item(console, text, lead=f"{figures:<19}  {indent[: console.width // 3]}")
         console.print()
         _print_parts(result, [call], console)
@@ -126,13 +131,17 @@ def _print_calls(result: Explanation, calls: Sequence[Outlier], console: Console
         console.print(f"... and {plural(hidden, 'shorter call')} (--json lists all)", style="dim")
 
 
-def _lines(node: Node, root: Node, indent: str) -> Iterator[tuple[str, str, str]]:
+def _lines(
+    node: Node, root: Node, indent: str, known: Mapping[str, Any]
+) -> Iterator[tuple[str, str, str]]:
+    """A span's arguments leave out those that its parent has too, such as a trace's id."""
     notes = {
         "task": "[task]",
         "thread": f"[thread {node.tid}]",
         "link": "[linked]" if node.pid == root.pid else f"[process {node.pid}]",
     }
-    words = node.name, arguments_text(node.args, 8), notes.get(node.via or ""), "[open]" * node.open
+    args = arguments_text(_without(node.args, known), 8)
+    words = node.name, args, notes.get(node.via or ""), "[open]" * node.open
     offset = node.start_ns - root.start_ns
     start = ("-" if offset < 0 else "+") + format_duration(abs(offset)) if offset else ""
     yield (
@@ -142,7 +151,7 @@ def _lines(node: Node, root: Node, indent: str) -> Iterator[tuple[str, str, str]
     )
     shown = heapq.nlargest(_BRANCHES, node.children, key=lambda each: (each.open, each.duration_ns))
     for child in sorted(shown, key=lambda each: each.start_ns):
-        yield from _lines(child, root, indent + "  ")
+        yield from _lines(child, root, indent + "  ", node.args)
     if hidden := len(node.children) - len(shown) + node.omitted:
         yield "", indent + "  ", f"... and {plural(hidden, 'shorter span')}"
 
