@@ -260,7 +260,7 @@ outcome finished(PyCodeObject* code) noexcept {
 
 outcome suspended(PyCodeObject* code, PyObject* value) noexcept {
     thread_calls* calls = (code->co_flags & awaits) != 0 ? current() : nullptr;
-    if (calls != nullptr && calls->place.asyncio_task != 0 && !calls->stack.empty() &&
+    if (calls != nullptr && calls->place.async_task != 0 && !calls->stack.empty() &&
         !is_item(value)) {
         call& top = calls->stack.back();
         if (top.code == code && top.begin != 0) {

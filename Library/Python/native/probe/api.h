@@ -13,7 +13,7 @@ namespace optix {
 namespace core = xsigma::detail;
 
 // CPython counts each entry into a contextvars context and each exit from one, and greenlet counts
-// its switches there too. Every asyncio task runs in a context.
+// its switches there too. Every task, asyncio's or Trio's, runs in a context.
 inline core::context_id context_of(const PyThreadState* thread) noexcept {
     return thread->context_ver * 0x9E3779B97F4A7C15U + (thread->id << 48) +
            reinterpret_cast<std::uintptr_t>(thread);
@@ -21,10 +21,10 @@ inline core::context_id context_of(const PyThreadState* thread) noexcept {
 
 // Numbers that no other task or greenlet of the process has had; 0 for none, or the main greenlet.
 struct running_in {
-    std::uint64_t asyncio_task = 0;
+    std::uint64_t async_task = 0;
     std::uint64_t greenlet = 0;
 
-    std::uint64_t task() const noexcept { return asyncio_task != 0 ? asyncio_task : greenlet; }
+    std::uint64_t task() const noexcept { return async_task != 0 ? async_task : greenlet; }
 };
 
 struct probe_state;

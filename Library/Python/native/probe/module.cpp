@@ -35,6 +35,8 @@ PyMethodDef functions[] = {
 bool intern_strings(probe_state& state) noexcept {
     const std::pair<PyObject**, const char*> strings[] = {
         {&state.text.asyncio, "_asyncio"},
+        {&state.text.trio, "trio._core._run"},
+        {&state.text.task, "task"},
         {&state.text.greenlet, "greenlet"},
         {&state.text.parent, "parent"},
         {&state.text.self, "__self__"},

@@ -71,7 +71,7 @@ struct probe_state {
 
     // Interned strings.
     struct {
-        PyObject *asyncio, *greenlet, *parent, *shape, *dtype;
+        PyObject *asyncio, *trio, *task, *greenlet, *parent, *shape, *dtype;
         PyObject *self, *wake_up_first, *wake_up_next, *release;
     } text{};
 

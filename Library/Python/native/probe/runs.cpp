@@ -250,7 +250,7 @@ running_callback& this_callback() noexcept {
 }
 
 PyObject* join_run(PyObject* module, PyObject* /*unused*/) {
-    const std::uint64_t task = find_task(state_of(module)).asyncio_task;
+    const std::uint64_t task = find_task(state_of(module)).async_task;
     joined_run = core::begin_run(task, {wake_kind::outside, core::read_ticks(), 0}, 0);
     Py_RETURN_NONE;
 }

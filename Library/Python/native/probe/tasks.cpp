@@ -1,4 +1,4 @@
-// Which thread, asyncio task and greenlet is running.
+// Which thread, task and greenlet is running.
 #include "probe.h"
 
 #include <atomic>
@@ -78,6 +78,19 @@ scheduled_task find_asyncio_task(probe_state& state) noexcept {
     return found;
 }
 
+// Trio keeps the task in a threading.local, which would call a subclass's __init__ in a new thread.
+scheduled_task find_trio_task(probe_state& state) noexcept {
+    const owned local(loaded_global(state, state.text.trio, "GLOBAL_RUN_CONTEXT"));
+    const PyTypeObject* base = local ? base_named(local.get(), "_thread._local") : nullptr;
+    if (base == nullptr || Py_TYPE(local.get())->tp_init != base->tp_init ||
+        _PyType_Lookup(Py_TYPE(local.get()), state.text.task) != nullptr) {
+        return {};
+    }
+    const owned task(base->tp_getattro(local.get(), state.text.task));
+    if (!task) PyErr_Clear();
+    return task ? look_up(state, task.get()) : scheduled_task{};
+}
+
 scheduled_task find_greenlet(probe_state& state) noexcept {
     if (!find_function(state, state.current_greenlet, state.text.greenlet, "getcurrent")) return {};
     // It first frees the greenlets that other threads left to this one.
@@ -93,7 +106,9 @@ scheduled_task find_greenlet(probe_state& state) noexcept {
 running_in find_task(probe_state& state) noexcept {
     const collector_paused paused;
     const object_lock lock(state.module);
-    const scheduled_task task = find_asyncio_task(state), greenlet = find_greenlet(state);
+    scheduled_task task = find_asyncio_task(state);
+    if (task.number == 0) task = find_trio_task(state);
+    const scheduled_task greenlet = find_greenlet(state);
     strand* spans = task.spans != nullptr ? task.spans : greenlet.spans;
     this_strand = spans != nullptr ? spans : &strand::of_thread();
     return {task.number, greenlet.number};
@@ -117,7 +132,7 @@ scheduled_task task_behind(probe_state& state, PyObject* callback) noexcept {
     scheduled_task found = look_up(state, task.get());
     if (!found.is_new || found.spans == nullptr) return found;
     // One that schedules itself is not new: it is eager, or older than the recording.
-    found.is_new = find_task(state).asyncio_task != found.number;
+    found.is_new = find_task(state).async_task != found.number;
     const strand* maker = found.is_new ? this_strand : this_callback().spans;
     if (maker != nullptr) found.spans->owner = maker->current();
     return found;
