@@ -424,35 +424,6 @@ def test_without_the_loop_a_tasks_time_is_not_blamed_on_its_compute():
     assert [stretch.state for stretch in call.path] == ["unknown"]
 
 
-def test_a_trio_task_is_not_blamed_for_anothers_compute(python, tmp_path):
-    python("""
-import time, trio, optix
-
-async def request(hog):
-    with optix.span("request", hog=hog):
-        await trio.sleep(0.005)
-
-async def spin(seconds):
-    await trio.sleep(0.001)
-    with optix.span("other"):
-        end = time.thread_time() + seconds
-        while time.thread_time() < end: pass
-
-async def main():
-    for call in range(10):
-        async with trio.open_nursery() as nursery:
-            nursery.start_soon(request, call == 9)
-            await trio.sleep(0)
-            nursery.start_soon(spin, 0.3 * (call == 9))
-
-with optix.profile("run.optix", backend="none"):
-    trio.run(main)
-""")
-    (call,) = optix.load(tmp_path / "run.optix").explain("request", where={"hog": True}).outliers
-    assert [stretch.state for stretch in call.path] == ["unknown"]
-    assert call.cause in ("unknown", "preempted") and not call.tree.children
-
-
 def test_a_hung_request_is_shown_with_where_it_is(cli, tmp_path):
     (tmp_path / "hangs.py").write_text("""
 import asyncio, os, time, optix

@@ -374,13 +374,15 @@ void event_decoder::take_far_end(const far_end& end) {
     const std::optional<std::size_t> row = references_.row_of(end.position);
     auto& spans = data_.spans;
     // Of several ends, the earliest counts.
-    if (!row || (spans.flags[*row] == 0 && spans.end(*row) <= end.time)) return;
+    if (!row || ((spans.flags[*row] & format::open) == 0 && spans.end(*row) <= end.time)) return;
     spans.flags.values[*row] = format::open;
     close_span(*row, end.time);
     // A span that left its thread does not hold what that thread went on to do.
     const std::int64_t first_thread = chunk_threads_[end.position / format::positions_per_chunk];
-    if (end.tid != 0 && end.tid != first_thread && spans.task[*row] == 0)
+    if (end.tid != 0 && end.tid != first_thread && spans.task[*row] == 0) {
         spans.task.set(*row, task_of(end.position | std::uint64_t{1} << 58));
+        spans.flags.values[*row] = format::async;
+    }
 }
 
 void event_decoder::finish(std::int64_t last_seen) {
@@ -391,7 +393,8 @@ void event_decoder::finish(std::int64_t last_seen) {
     references_.resolve(data_, numbers_.process().pid);
     auto& spans = data_.spans;
     for (const auto& [position, row] : open_) {
-        if (spans.flags[row] != 0) spans.duration.values[row] = last_seen_ - spans.start[row];
+        if ((spans.flags[row] & format::open) != 0)
+            spans.duration.values[row] = last_seen_ - spans.start[row];
     }
 }
 

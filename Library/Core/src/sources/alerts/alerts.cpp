@@ -69,6 +69,12 @@ struct watch {
     std::deque<call> slow;  // the latest, one of which may have made another's batch long
 };
 
+struct far_end {
+    std::uint64_t position;
+    std::uint64_t ticks;
+    std::int64_t tid;
+};
+
 // What lasts for one recording.
 struct outputs {
     explicit outputs(std::string capture) : saver(std::move(capture)) {}
@@ -89,7 +95,7 @@ struct state {
     work_history work;
     // Ends whose begin is in another chunk, which the tap may show later: of this tick and the
     // last.
-    std::vector<std::pair<std::uint64_t, std::uint64_t>> far_ends, older_far_ends;
+    std::vector<far_end> far_ends, older_far_ends;
     std::deque<std::optional<alert>> queue;
     std::condition_variable queued;
     std::atomic<std::uint64_t> dropped{0};
@@ -136,10 +142,10 @@ struct visitor {
     }
     void end(std::uint64_t position, std::uint64_t ticks) {
         if (count++ < seen) return;
-        for (auto& [id, each] : all.watches) each.calls.end(position, ticks);
+        for (auto& [id, each] : all.watches) each.calls.end(position, ticks, header.tid);
         all.work.end(position, ticks);
         if (position / format::positions_per_chunk != header.serial)
-            all.far_ends.emplace_back(position, ticks);
+            all.far_ends.push_back({position, ticks, header.tid});
     }
     void extended(format::record_type type, std::uint64_t ticks, format::record_reader words) {
         args = {nullptr, 0};
@@ -217,7 +223,7 @@ std::vector<found_call> find_calls(state& all, capture& from, std::int64_t grace
     const std::uint64_t now = all.clock.now();
     for (auto& [id, each] : all.watches) {
         for (const auto* ends : {&all.older_far_ends, &all.far_ends}) {
-            for (const auto& [position, ticks] : *ends) each.calls.end(position, ticks);
+            for (const far_end& end : *ends) each.calls.end(end.position, end.ticks, end.tid);
         }
         each.calls.limit = all.clock.ticks_in(each.rule.limit_ns);
         const std::uint64_t timeout = each.calls.limit + all.clock.ticks_in(grace);
@@ -226,7 +232,7 @@ std::vector<found_call> find_calls(state& all, capture& from, std::int64_t grace
             found.push_back({id, slow, true});
         all.dropped += each.calls.take_dropped();
     }
-    for (const auto& [position, ticks] : all.far_ends) all.work.end(position, ticks);
+    for (const far_end& end : all.far_ends) all.work.end(end.position, end.ticks);
     all.older_far_ends = std::exchange(all.far_ends, {});
     for (found_call& each : found) {
         each.open = each.which.end == 0;

@@ -18,12 +18,18 @@ void call_tracker::add_arguments(std::uint64_t position, format::word_reader arg
     if (const auto found = open_.find(position); found != open_.end()) found->second.args.add(args);
 }
 
-void call_tracker::end(std::uint64_t position, std::uint64_t ticks) {
+void call_tracker::end(std::uint64_t position, std::uint64_t ticks, std::int64_t tid) {
     const auto found = open_.empty() ? open_.end() : open_.find(position);
     if (found == open_.end()) return;
     call closed = std::move(found->second);
     closed.end = std::max(ticks, closed.begin);
     open_.erase(found);
+    closed.moved = closed.task == 0 && tid != 0 && tid != closed.tid;
+    if (closed.task == 0 && !closed.moved) {
+        const stretch before = std::exchange(last_ended_, closed);
+        interleaves_ = interleaves_ || (before.tid == closed.tid && before.begin < closed.begin &&
+                                        closed.begin < before.end);
+    }
     if (closed.end < since_) return;
     if (closed.end - closed.begin <= limit) {
         usual_ = std::move(closed);
@@ -40,6 +46,7 @@ std::vector<call> call_tracker::take_slow(std::uint64_t begun_by) {
         if (late) slow_.push_back(each->second);
         each = late ? open_.erase(each) : std::next(each);
     }
+    for (call& each : slow_) each.interleaved = interleaves_ && each.task == 0;
     std::sort(slow_.begin(), slow_.end(),
               [](const call& a, const call& b) { return a.begin < b.begin; });
     return std::exchange(slow_, {});
@@ -56,6 +63,7 @@ void call_tracker::forget() noexcept {
     open_.clear();
     slow_.clear();
     usual_.reset();
+    interleaves_ = false;
 }
 
 }  // namespace xsigma::detail::live

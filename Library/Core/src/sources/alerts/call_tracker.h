@@ -15,6 +15,8 @@ namespace xsigma::detail::live {
 
 struct call : stretch {
     call_arguments args;
+    bool moved = false;        // it ended on another thread
+    bool interleaved = false;  // it took turns on its thread with other calls, in no known task
 };
 
 class call_tracker {
@@ -27,7 +29,8 @@ public:
     void begin(std::uint64_t position, std::string_view name, const stretch& where,
                format::word_reader args);
     void add_arguments(std::uint64_t position, format::word_reader args);
-    void end(std::uint64_t position, std::uint64_t ticks);
+    // `tid` is the thread that ended it, or 0.
+    void end(std::uint64_t position, std::uint64_t ticks, std::int64_t tid);
 
     // Each call past the limit, once: those that closed, and those open since before `begun_by`.
     std::vector<call> take_slow(std::uint64_t begun_by);
@@ -47,6 +50,8 @@ private:
     std::unordered_map<std::uint64_t, call> open_;
     std::vector<call> slow_;
     std::optional<call> usual_;
+    stretch last_ended_{};
+    bool interleaves_ = false;  // two calls have overlapped on a thread without nesting
     std::uint64_t dropped_ = 0;
 };
 

@@ -72,20 +72,20 @@ auto median(const std::deque<call_times>& usual, Value value) {
 
 }  // namespace
 
-call_times add_up(const stretch& call, const call_work& work, std::int64_t duration_ns,
+call_times add_up(const call& which, const call_work& work, std::int64_t duration_ns,
                   const splitter& split) {
     call_times times;
-    times.unwatched = call.task != 0 && !work.watched;
-    const bool on_thread = call.task == 0 || times.unwatched;
+    times.unwatched = which.interleaved || (which.task != 0 && !work.watched);
+    const bool on_thread = !which.moved && (which.task == 0 || times.unwatched);
     parts elsewhere{};
-    unclaimed time(call);
+    unclaimed time(which);
     for (const auto* stretches : {&work.own, &work.shared}) {
         time.claim(*stretches, [&](const stretch& piece) {
-            if (on_thread && piece.tid == call.tid) return;
+            if (on_thread && piece.tid == which.tid) return;
             parts found = split(piece);
             // A thread has waited for another's work only if it was blocked meanwhile.
             if (on_thread) {
-                const parts own = split({call.tid, 0, piece.begin, piece.end});
+                const parts own = split({which.tid, 0, piece.begin, piece.end});
                 const double share =
                     static_cast<double>(own[part::blocked]) / static_cast<double>(total(own) + 1);
                 for (std::int64_t& each : found)
@@ -101,10 +101,9 @@ call_times add_up(const stretch& call, const call_work& work, std::int64_t durat
         times.holder_preempted += holder[part::preempted];
         times.holder_cpu += on_cpu(holder);
     });
-    if (on_thread) times.own = split(call);
+    if (on_thread) times.own = split(which);
     for (std::size_t i = 0; i < elsewhere.size(); ++i) times.own[i] += elsewhere[i];
-    times.own[part::blocked] = 0;
-    times.own[part::blocked] = duration_ns - total(times.own);
+    times.own[which.moved ? part::unobserved : part::blocked] += duration_ns - total(times.own);
     times.holder_preempted = std::min(times.holder_preempted, times.own[part::blocked]);
     return times;
 }

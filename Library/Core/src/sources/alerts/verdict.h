@@ -7,6 +7,7 @@
 #include <map>
 #include <string>
 
+#include "sources/alerts/call_tracker.h"
 #include "sources/alerts/stall_history.h"
 #include "sources/alerts/work_history.h"
 
@@ -24,7 +25,7 @@ struct call_times {
 // Gives a thread's parts for a stretch of it.
 using splitter = std::function<parts(const stretch&)>;
 
-call_times add_up(const stretch& call, const call_work& work, std::int64_t duration_ns,
+call_times add_up(const call& which, const call_work& work, std::int64_t duration_ns,
                   const splitter& split);
 
 // How many times its usual value the most unusual of some sizes is; 1 if none is larger.

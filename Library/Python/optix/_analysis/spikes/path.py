@@ -29,7 +29,7 @@ class Doing(enum.IntEnum):
 
     OWN = 0  # the call's own work
     SHARED = 1  # the work of a span that is linked to it
-    UNWATCHED = 2  # running or not: in a task whose loop was not watched, or hung
+    UNWATCHED = 2  # running or not: in a task whose loop was not watched, interleaved, or hung
     LOOP = 3  # ready, on this thread's loop
     POOL = 4  # submitted, to this worker
     BEHIND = 5  # in line for a batch, while this thread worked
@@ -188,7 +188,17 @@ class Walk:
             self._add(start, min(host.end, end), mode.running, track, task)
             self._wait(track, task, min(host.end, end), end, first, mode)
         else:
-            self._add(start, end, Doing.UNWATCHED, track, task)
+            self._unwatched(track, task, start, end, mode)
+
+    def _unwatched(self, track: int, task: int, start: int, end: int, mode: _Mode) -> None:
+        """All that is known of such a task is the work of the spans that are linked to it."""
+        links = [each for each in mode.links if (each.track, each.task) != (track, task)]
+        while end > start and (batch := _last_to_end(links, start, end)):
+            since, until = max(start, batch.start), min(batch.end, end)
+            self._add(until, end, Doing.UNWATCHED, track, task)
+            self._linked([batch], since, until, mode)
+            end = since
+        self._add(start, end, Doing.UNWATCHED, track, task)
 
     def _ready(self, track: int, start: int, end: int, mode: _Mode) -> None:
         """Waiting for the loop, which the call's other tasks may be the ones to hold."""

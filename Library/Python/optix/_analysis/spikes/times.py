@@ -95,8 +95,12 @@ def follow(evidence: Evidence, table: Spans, rows: Int64s, most_walks: int | Non
         columns = list(joined[np.argsort(joined[:, 0], kind="stable")].T)
     names = ("call", "start", "duration", "doing", "track", "task")
     stretches = Stretches.of(**dict(zip(names, columns, strict=True)))
-    _doubt_last_stretches(evidence, stretches, table.flags[rows] & np.uint8(SpanFlag.OPEN) != 0)
-    stretch_ns, seen = measure(evidence, stretches)
+    flags, call = table.flags[rows], stretches.call
+    _doubt_last_stretches(evidence, stretches, flags & np.uint8(SpanFlag.OPEN) != 0)
+    if table is evidence.data.spans:
+        own = (stretches.doing == Doing.OWN) & (stretches.track == table.track[rows][call])
+        stretches.doing[own & evidence.work.interleaves(rows)[call]] = Doing.UNWATCHED
+    stretch_ns, seen = measure(evidence, stretches, flags[call] & np.uint8(SpanFlag.ASYNC) != 0)
     if not len(walked):
         return Paths(stretches, stretch_ns, stretch_ns, seen)
     ns, measured = np.zeros((len(rows), COLUMNS), np.int64), np.zeros((len(rows), len(PARTS)), bool)
@@ -116,15 +120,21 @@ def _doubt_last_stretches(evidence: Evidence, stretches: Stretches, is_open: Mas
                 stretches.doing[row] = Doing.UNWATCHED
 
 
-def measure(evidence: Evidence, stretches: Stretches) -> tuple[Int64s, Mask]:
-    """Each stretch's time by column, and which of its parts were measured."""
+def measure(
+    evidence: Evidence, stretches: Stretches, moved: Mask | bool = False
+) -> tuple[Int64s, Mask]:
+    """Each stretch's time by column, and which of its parts were measured.
+
+    The thread that a call began on says nothing of one that has ``moved`` to another.
+    """
     doing, duration = stretches.doing, stretches.duration
     ns = np.zeros((len(doing), COLUMNS), np.int64)
     measured = np.zeros((len(doing), len(PARTS)), np.bool_)
-    on_thread = np.flatnonzero(doing <= Doing.BEHIND)
+    unwatched = doing == Doing.UNWATCHED
+    ns[:, COMPUTE], measured[:, COMPUTE] = duration, True
+    on_thread = np.flatnonzero((doing <= Doing.BEHIND) & ~(unwatched & moved))
     ns[on_thread], measured[on_thread] = _thread_times(evidence, stretches.take(on_thread))
 
-    unwatched = doing == Doing.UNWATCHED
     ns[unwatched, UNSEEN] = ns[unwatched, COMPUTE]
     ns[unwatched, EVENT_LOOP : GIL + 1] = 0
     ns[:, SHARED] = (ns[:, COMPUTE] + ns[:, PAGE_FAULTS]) * (doing == Doing.SHARED)

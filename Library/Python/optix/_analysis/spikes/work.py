@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from optix._analysis.groups import Mask, rows_by
 from optix._analysis.spikes.parts import Cover
-from optix._model.columns import Int64s, Wake
+from optix._model.columns import Int64s, Spans, Wake
 from optix._model.data import TraceData
 
 DEEPEST = 32  # spans within spans, as far as they are followed
@@ -80,6 +80,7 @@ class Work:
         self._lanes: dict[tuple[int, int], Lane] = {}
         self._covers: dict[tuple[int, bool], Cover] = {}
         self._strands: dict[tuple[int, int], tuple[Int64s, Int64s, Int64s]] = {}
+        self._interleaved: dict[int, Int64s] = {}
         self._chains: dict[int, tuple[int, ...]] = {-1: ()}
 
     def span(self, row: int) -> Span:
@@ -157,6 +158,16 @@ class Work:
             start = spans.start[rows[picked]]
             end = start + spans.duration[rows[picked]]
             found[picked] = np.searchsorted(starts, end, "right") > np.searchsorted(starts, start)
+        return found
+
+    def interleaves(self, rows: Int64s) -> Mask:
+        """Whether each call took turns on its thread with others of its name, in no known task."""
+        spans, found = self.data.spans, np.zeros(len(rows), np.bool_)
+        for label, picked in rows_by(spans.label[rows]).items():
+            if label not in self._interleaved:
+                calls = np.flatnonzero(spans.label == label)
+                self._interleaved[label] = _interleaved(spans, calls[spans.task[calls] == 0])
+            found[picked] = np.isin(rows[picked], self._interleaved[label])
         return found
 
     def spans_in(self, track: int, task: int, start: int, end: int) -> Int64s:
@@ -317,6 +328,21 @@ class Work:
         first = np.searchsorted(known, ids)
         unique = np.searchsorted(known, ids, "right") - first == 1
         return np.where(unique, rows[first.clip(max=len(rows) - 1)], -1)
+
+
+def _interleaved(spans: Spans, rows: Int64s) -> Int64s:
+    """Those that overlap another, on the threads where some do so without nesting."""
+    found = [rows[:0]]
+    for picked in rows_by(spans.track[rows]).values():
+        own = rows[picked]
+        own = own[np.argsort(spans.start[own], kind="stable")]
+        start = spans.start[own]
+        end = start + spans.duration[own]
+        has_later = start[1:] < end[:-1]
+        if (has_later & (start[:-1] < start[1:]) & (end[:-1] < end[1:])).any():
+            has_earlier = start[1:] < np.maximum.accumulate(end[:-1])
+            found += own[:-1][has_later], own[1:][has_earlier]
+    return np.concatenate(found)
 
 
 def _strand_key(track: Any, task: Any) -> Any:
