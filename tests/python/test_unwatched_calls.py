@@ -1,5 +1,6 @@
 """Calls that do not have a thread or a watched task to themselves are not blamed for its time."""
 
+import asyncio
 import queue
 import sys
 import threading
@@ -33,7 +34,8 @@ def causes(program):
     return call, event
 
 
-def test_a_generator_is_not_blamed_for_anothers_compute():
+@pytest.mark.parametrize("in_task", [False, True])
+def test_a_generator_is_not_blamed_for_anothers_compute(in_task):
     def stream(last, seconds):
         with optix.span("request", last=last):
             yield
@@ -46,7 +48,10 @@ def test_a_generator_is_not_blamed_for_anothers_compute():
             for each in streams * 3:
                 next(each, None)
 
-    call, event = causes(program)
+    async def task():
+        program()
+
+    call, event = causes((lambda: asyncio.run(task())) if in_task else program)
     assert call.cause in NO_BLAME and event.cause in NO_BLAME
 
 

@@ -25,10 +25,10 @@ void call_tracker::end(std::uint64_t position, std::uint64_t ticks, std::int64_t
     closed.end = std::max(ticks, closed.begin);
     open_.erase(found);
     closed.moved = closed.task == 0 && tid != 0 && tid != closed.tid;
-    if (closed.task == 0 && !closed.moved) {
+    if (!closed.moved) {
         const stretch before = std::exchange(last_ended_, closed);
-        interleaves_ = interleaves_ || (before.tid == closed.tid && before.begin < closed.begin &&
-                                        closed.begin < before.end);
+        const bool crosses = before.begin < closed.begin && closed.begin < before.end;
+        if (crosses && before.tid == closed.tid && before.task == closed.task) interleaves_ = true;
     }
     if (closed.end < since_) return;
     if (closed.end - closed.begin <= limit) {
@@ -46,7 +46,7 @@ std::vector<call> call_tracker::take_slow(std::uint64_t begun_by) {
         if (late) slow_.push_back(each->second);
         each = late ? open_.erase(each) : std::next(each);
     }
-    for (call& each : slow_) each.interleaved = interleaves_ && each.task == 0;
+    for (call& each : slow_) each.interleaved = interleaves_;
     std::sort(slow_.begin(), slow_.end(),
               [](const call& a, const call& b) { return a.begin < b.begin; });
     return std::exchange(slow_, {});

@@ -16,7 +16,7 @@ namespace xsigma::detail::live {
 struct call : stretch {
     call_arguments args;
     bool moved = false;        // it ended on another thread
-    bool interleaved = false;  // it took turns on its thread with other calls, in no known task
+    bool interleaved = false;  // calls of its name take turns in one thread or task
 };
 
 class call_tracker {
@@ -51,7 +51,7 @@ private:
     std::vector<call> slow_;
     std::optional<call> usual_;
     stretch last_ended_{};
-    bool interleaves_ = false;  // two calls have overlapped on a thread without nesting
+    bool interleaves_ = false;  // two calls in a thread or task have overlapped without nesting
     std::uint64_t dropped_ = 0;
 };
 

@@ -98,8 +98,8 @@ def follow(evidence: Evidence, table: Spans, rows: Int64s, most_walks: int | Non
     flags, call = table.flags[rows], stretches.call
     _doubt_last_stretches(evidence, stretches, flags & np.uint8(SpanFlag.OPEN) != 0)
     if table is evidence.data.spans:
-        own = (stretches.doing == Doing.OWN) & (stretches.track == table.track[rows][call])
-        stretches.doing[own & evidence.work.interleaves(rows)[call]] = Doing.UNWATCHED
+        shared = (stretches.doing == Doing.OWN) & evidence.work.interleaves(rows)[call]
+        stretches.doing[shared] = Doing.UNWATCHED
     stretch_ns, seen = measure(evidence, stretches, flags[call] & np.uint8(SpanFlag.ASYNC) != 0)
     if not len(walked):
         return Paths(stretches, stretch_ns, stretch_ns, seen)

@@ -161,12 +161,11 @@ class Work:
         return found
 
     def interleaves(self, rows: Int64s) -> Mask:
-        """Whether each call took turns on its thread with others of its name, in no known task."""
+        """Whether each call took turns in its thread or task with others of its name."""
         spans, found = self.data.spans, np.zeros(len(rows), np.bool_)
         for label, picked in rows_by(spans.label[rows]).items():
             if label not in self._interleaved:
-                calls = np.flatnonzero(spans.label == label)
-                self._interleaved[label] = _interleaved(spans, calls[spans.task[calls] == 0])
+                self._interleaved[label] = _interleaved(spans, np.flatnonzero(spans.label == label))
             found[picked] = np.isin(rows[picked], self._interleaved[label])
         return found
 
@@ -331,17 +330,20 @@ class Work:
 
 
 def _interleaved(spans: Spans, rows: Int64s) -> Int64s:
-    """Those that overlap another, on the threads where some do so without nesting."""
+    """Those that overlap another, in the threads and tasks where some do so without nesting."""
+    strand = _strand_key(spans.track[rows], spans.task[rows])
+    order = np.lexsort((spans.start[rows], strand))
+    rows, strand = rows[order], strand[order]
+    start = spans.start[rows]
+    end = start + spans.duration[rows]
+    has_later = (strand[:-1] == strand[1:]) & (start[1:] < end[:-1])
+    crossed = has_later & (start[:-1] < start[1:]) & (end[:-1] < end[1:])
     found = [rows[:0]]
-    for picked in rows_by(spans.track[rows]).values():
-        own = rows[picked]
-        own = own[np.argsort(spans.start[own], kind="stable")]
-        start = spans.start[own]
-        end = start + spans.duration[own]
-        has_later = start[1:] < end[:-1]
-        if (has_later & (start[:-1] < start[1:]) & (end[:-1] < end[1:])).any():
-            has_earlier = start[1:] < np.maximum.accumulate(end[:-1])
-            found += own[:-1][has_later], own[1:][has_earlier]
+    for key in np.unique(strand[1:][crossed]):
+        first, last = strand.searchsorted(key), strand.searchsorted(key, "right")
+        earlier, later = slice(first, last - 1), slice(first + 1, last)
+        has_earlier = start[later] < np.maximum.accumulate(end[earlier])
+        found += rows[earlier][has_later[earlier]], rows[later][has_earlier]
     return np.concatenate(found)
 
 
