@@ -184,8 +184,9 @@ struct unwinder::state {
                 return false;
             }
         }
-        return callee != 0 ? target == callee
-                           : inner - target < largest_function && function_start(target) == 0;
+        if (callee != 0) return target == callee;
+        return inner - target < largest_function && modules.known(target) == modules.known(inner) &&
+               function_start(target) == 0;
 #else
         if (!copy->what.is_wait) return false;
         std::uint32_t instruction = 0;  // bl or blr, to anywhere: the link register is lost too
