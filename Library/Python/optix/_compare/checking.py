@@ -110,7 +110,7 @@ def _spoil_freed_memory(result: object) -> None:
 
 def _has_own_allocator(values: object) -> bool:
     return any(
-        hasattr(type(part), "__dlpack__") and not isinstance(part, np.ndarray)
+        hasattr(type(part), "__dlpack__") and not isinstance(part, np.ndarray | np.generic)
         for part in reachable(values)
     )
 

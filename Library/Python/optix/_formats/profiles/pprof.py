@@ -121,7 +121,7 @@ def _call_tree(
     first, end = ends[np.cumsum(depth) - depth], ends[np.cumsum(depth)]
     if (bare := first == end).any():
         first[bare], end[bare] = len(frames), len(frames) + 1
-        frames = np.append(frames, numbers[Frame("(no frames)")])
+        frames = np.append(frames, np.int32(numbers[Frame("(no frames)")]))
     stack, active = np.full(len(depth), -1), np.arange(len(depth))
     levels, count = [np.empty(0, np.int64)], 0
     while len(active):  # a level of the tree at a time, from the roots
