@@ -13,11 +13,12 @@ extern "C" void use_every_probe_from_c();
 using namespace check;
 using namespace std::chrono_literals;
 using xsigma::detail::decode_files;
+using xsigma::detail::format::async;
 
 namespace {
 
-std::size_t only(const trace_data& data, const std::string& name) {
-    const auto found = rows(data, name);
+std::size_t only(const trace_data& data, const std::string& name, int flags = 0) {
+    const auto found = rows(data, name, flags);
     REQUIRE(found.size() == 1);
     return found[0];
 }
@@ -66,10 +67,11 @@ TEST_CASE("a span that ends on another thread is no parent of what its first doe
             xsigma_end(job);
         });
     });
+    const auto job = only(data, "job", async), moved = only(data, "moved", async);
     CHECK(data.spans.task[only(data, "meanwhile")] == 0);
-    CHECK(data.spans.task[only(data, "job")] != 0);
-    CHECK(data.spans.task[only(data, "job")] != data.spans.task[only(data, "moved")]);
-    CHECK(arguments(data, data.spans.args[only(data, "moved")]) == R"({"n":2})");
+    CHECK(data.spans.task[job] != 0);
+    CHECK(data.spans.task[job] != data.spans.task[moved]);
+    CHECK(arguments(data, data.spans.args[moved]) == R"({"n":2})");
 }
 
 TEST_CASE("only a span's first end counts, whichever thread it is on") {
@@ -83,7 +85,10 @@ TEST_CASE("only a span's first end counts, whichever thread it is on") {
             order / 2 == 0 ? end() : on_another_thread(end);
         }
     });
-    const auto twice = rows(data, "twice"), between = rows(data, "between");
+    auto twice = rows(data, "twice");
+    const auto moved = rows(data, "twice", async), between = rows(data, "between");
+    twice.insert(twice.end(), moved.begin(), moved.end());
+    std::sort(twice.begin(), twice.end());
     REQUIRE(twice.size() == 4);
     for (std::size_t i = 0; i < twice.size(); ++i)
         CHECK(data.spans.end(twice[i]) < data.spans.end(between[i]) + 900'000);

@@ -114,8 +114,8 @@ TEST_CASE("an end finds a begin that is far back or on another thread") {
         for (int i = 0; i < 600; ++i) std::thread([] { xsigma::mark("filler"); }).join();
         std::thread([&] { detail::end_span(far); }).join();
     });
-    CHECK(rows(data, "far").size() == 1);
-    CHECK(rows(data, "moved").size() == 1);
+    CHECK(rows(data, "far", detail::format::async).size() == 1);
+    CHECK(rows(data, "moved", detail::format::async).size() == 1);
     CHECK(data.marks.size() == 600);
 }
 
