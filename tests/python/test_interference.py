@@ -116,7 +116,8 @@ def test_the_programs_modules_are_not_shadowed_by_ours(cli, execute, script, tmp
     bare = set(execute(sys.executable, "-c", loaded).stdout.split())
     common = {"token", "json", "random", "queue", "signal", "types", "enum", "threading", "select"}
     own = sorted((ours | common) & sys.stdlib_module_names - bare - set(sys.builtin_module_names))
-    own = [name for name in own if name[0] != "_" and name not in ("runpy", "zipimport")]
+    frozen = ("io", "runpy", "zipimport")  # which no file can shadow
+    own = [name for name in own if name[0] != "_" and name not in frozen]
     for name in own:
         script("OWN = True", f"app/{name}.py")
     source = f"print([name for name in {own} if not hasattr(__import__(name), 'OWN')])"

@@ -465,7 +465,7 @@ def test_running_out_of_memory_is_one_line(python, cli):
         from optix._cli import main, report
         import optix._formats.capture.reader, optix._render.terminal.report
         used = int(open("/proc/self/statm").read().split()[0]) * resource.getpagesize()
-        resource.setrlimit(resource.RLIMIT_AS, (used + int(sys.argv[1]), -1))
+        resource.setrlimit(resource.RLIMIT_AS, (used + int(sys.argv[1]), resource.RLIM_INFINITY))
         sys.exit(main.main(["report", "run.optix"]))
         """,
         50_000_000,

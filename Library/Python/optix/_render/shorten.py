@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-import os
+import itertools
+import operator
 import re
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
@@ -109,7 +110,7 @@ def _python_forms(name: str) -> Iterator[str]:
 
 def _show_difference(simple: str, text: str, others: Sequence[str], width: int) -> str:
     """The start of ``simple``, then ``text`` from the word where it parts from its closest twin."""
-    at = max(len(os.path.commonprefix([text, other])) for other in others)  # noqa: RUF071
+    at = max(sum(itertools.takewhile(bool, map(operator.eq, text, other))) for other in others)
     head = _head(simple, width * 2 // 5)
     room = width - cell_len(head) - 1
     word = max(
