@@ -3,6 +3,7 @@
 import _thread
 import asyncio
 import cProfile
+import gc
 import json
 import pstats
 import queue
@@ -323,9 +324,11 @@ def test_a_signal_handlers_exception_reaches_the_program(record):
                     eval(leaf.__code__.replace())  # new code each time, which optix must look up
 
     before = signal.signal(signal.SIGVTALRM, interrupt)
+    gc.disable()  # Hypothesis has a callback there, which would swallow the exception
     try:
         record(main, include="main")
     finally:
+        gc.enable()
         signal.signal(signal.SIGVTALRM, before)
 
 

@@ -5,6 +5,7 @@ import gzip
 import json
 import os
 import sys
+import sysconfig
 import threading
 import zlib
 
@@ -215,6 +216,9 @@ def test_nesting_at_the_limit_is_read(tmp_path):
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="the memory cap is Linux's")
+@pytest.mark.skipif(
+    bool(sysconfig.get_config_var("Py_GIL_DISABLED")), reason="its allocator starts above the cap"
+)
 @pytest.mark.parametrize(
     ("start", "filler", "megabytes", "cause"),
     [
