@@ -35,7 +35,10 @@ def record(tmp_path):
                     vars(row)[key] = name.rpartition("<locals>.")[2].removeprefix(HERE)
         return rows
 
-    return run
+    # Hypothesis has a callback there, which would be recorded, and swallow a signal's exception.
+    gc.disable()
+    yield run
+    gc.enable()
 
 
 def leaf():
@@ -324,11 +327,9 @@ def test_a_signal_handlers_exception_reaches_the_program(record):
                     eval(leaf.__code__.replace())  # new code each time, which optix must look up
 
     before = signal.signal(signal.SIGVTALRM, interrupt)
-    gc.disable()  # Hypothesis has a callback there, which would swallow the exception
     try:
         record(main, include="main")
     finally:
-        gc.enable()
         signal.signal(signal.SIGVTALRM, before)
 
 

@@ -6,6 +6,7 @@ import os
 import signal
 import subprocess
 import sys
+import sysconfig
 import threading
 import time
 
@@ -127,6 +128,7 @@ def test_faults_and_collections_are_told_from_compute(perf):
     del heap
 
 
+@pytest.mark.skipif(bool(sysconfig.get_config_var("Py_GIL_DISABLED")), reason="it has no GIL")
 def test_waiting_for_the_gil_is_named(perf):
     def hold():
         go.wait()
