@@ -5,6 +5,7 @@ import json
 import os
 import subprocess
 import sys
+import time
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -51,3 +52,9 @@ def build_cpp(source, program):
     command = [os.environ.get("CXX", "c++"), "-std=c++17", "-pthread", "-x", "c++", "-"]
     subprocess.run([*command, "-o", program, *paths, "-lxsigma"], input=source.encode(), check=True)
     return program
+
+
+def spin(cpu_seconds):
+    end = time.thread_time() + cpu_seconds
+    while time.thread_time() < end:
+        pass

@@ -11,7 +11,7 @@ import threading
 import time
 
 import pytest
-from recordings import build_cpp, exported
+from recordings import build_cpp, exported, spin
 
 import optix
 from optix._model.columns import Stall
@@ -63,12 +63,6 @@ def planted(spike, run=lambda work: work(), usual=lambda: None):
 def perf():
     if (result := planted(lambda: time.sleep(0.002))[0]).source != "perf_event":
         pytest.skip(f"no perf events: {result.source_reason}")
-
-
-def spin(cpu_seconds):
-    end = time.thread_time() + cpu_seconds
-    while time.thread_time() < end:
-        pass
 
 
 def in_a_thread(work):

@@ -18,19 +18,13 @@ from concurrent.futures import ThreadPoolExecutor
 import anyio.to_thread
 import pytest
 from perfetto.protos.perfetto.trace.perfetto_trace_pb2 import Trace
-from recordings import LOOPS, exported, record_loop
+from recordings import LOOPS, exported, record_loop, spin
 
 import optix
 
 LONG = 0.15
 ALERTS = []
 on_linux = pytest.mark.skipif(sys.platform != "linux", reason="needs the scheduler's events")
-
-
-def spin(seconds):
-    began = time.thread_time()
-    while time.thread_time() - began < seconds:
-        pass
 
 
 @pytest.fixture(autouse=True)

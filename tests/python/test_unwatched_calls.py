@@ -4,21 +4,15 @@ import asyncio
 import queue
 import sys
 import threading
-import time
 
 import pytest
+from recordings import spin
 
 import optix
 
 LONG = 0.2
 # On a busy machine, a lack of CPU may be the true cause.
 NO_BLAME = ("unknown", "preempted")
-
-
-def spin(seconds):
-    end = time.thread_time() + seconds
-    while time.thread_time() < end:
-        pass
 
 
 def causes(program):
